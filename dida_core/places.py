@@ -1,0 +1,26 @@
+"""Where data sets, runs and figures live."""
+
+import os
+from pathlib import Path
+
+
+def home() -> Path:
+    """The project's folder: the working directory, or its parent for a kernel that was started in `notebooks`."""
+    here = Path.cwd()
+    return here.parent if here.name == "notebooks" else here
+
+
+def _folder(variable: str, default: str) -> Path:
+    return home() / Path(os.environ.get(variable) or default).expanduser()
+
+
+def data_folder() -> Path:
+    return _folder("DIDA_DATA", "data")
+
+
+def runs_folder() -> Path:
+    return _folder("DIDA_RUNS", "runs")
+
+
+def figures_folder(profile: str) -> Path:
+    return home() / "figures" / ("demo" if profile == "demo" else "")

@@ -1,0 +1,85 @@
+"""The values of the settings: a recipe, then what a task and a method change in it."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from typing import Any
+
+from pydantic import ValidationError
+
+from dida_core.errors import DidaError
+from dida_core.settings import Settings
+
+_ADAPTATION = {
+    "learning_rate": 2e-3,
+    "momentum": 0.5,
+    "weight_decay": 0.01,
+    "labelled_batch": 128,
+    "synthetic_share": 0.5,
+    "target_batch": 64,
+    "alpha": 1.0,
+}
+_DISENTANGLEMENT = {
+    "learning_rate": 2e-3,
+    "momentum": 0.9,
+    "weight_decay": 0.0,
+    "batch": 32,
+    "beta": 0.005,
+    "adversary_steps": 2,
+}
+
+PAPER: dict[str, Any] = {
+    "recipe": "paper",
+    "backbone": "dann",
+    "seed": 0,
+    "score_on": "test",
+    "rounds": 4,
+    "recognizer": {
+        "channels": [16, 32, 64],
+        "common_size": 32,
+        "hidden_size": 128,
+        "batch_norm": True,
+        "standardize": False,
+    },
+    "disentangler": {"specific_size": 16, "width": 16, "stencil_size": 256},
+    "first_adaptation": _ADAPTATION | {"steps": 1500, "ramp": True, "labelled_batch": 64},
+    "later_adaptation": _ADAPTATION | {"steps": 700, "ramp": False},
+    "first_disentanglement": _DISENTANGLEMENT | {"steps": 1500},
+    "later_disentanglement": _DISENTANGLEMENT | {"steps": 400},
+    "synthetic_images": 20_000,
+}
+
+BY_TASK: dict[str, dict[str, Any]] = {
+    "svhn-mnist": {"recognizer.standardize": True},
+}
+
+BY_METHOD: dict[str, dict[str, Any]] = {
+    # Batch statistics of grey digits say nothing about coloured ones, so this baseline does better without them.
+    "source-only": {"backbone": None, "recognizer.batch_norm": False},
+}
+
+
+def settings_for(task: str, method: str = "dida", changes: Mapping[str, Any] | None = None, **more: Any) -> Settings:
+    """The published settings of a run, with changes such as `seed=1` or `{"later_adaptation.steps": 50}`."""
+    values = deepcopy(PAPER) | {"task": task, "method": method}
+    for path, value in {**BY_TASK.get(task, {}), **BY_METHOD.get(method, {}), **(changes or {}), **more}.items():
+        section, _, name = path.partition(".")
+        if name and isinstance(values.get(section), dict):
+            values[section][name] = value
+        else:
+            values[path] = value
+    try:
+        return Settings(**values)
+    except ValidationError as error:
+        raise DidaError(explain(error)) from None
+
+
+def explain(error: ValidationError) -> str:
+    """One line that names each refused setting and its value."""
+    problems = []
+    for problem in error.errors():
+        name = ".".join(map(str, problem["loc"]))
+        if problem["type"] == "extra_forbidden":
+            problems.append(f"there is no setting '{name}'")
+        else:
+            problems.append(f"{name} cannot be {problem['input']!r}: {problem['msg'].replace('Input', 'it')}")
+    return "; ".join(problems)
