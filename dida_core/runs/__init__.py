@@ -1,0 +1,1 @@
+"""Runs: the cache of stages, records, and the grid of jobs."""

@@ -1,0 +1,59 @@
+"""Finished stages on disk, each under a key of all that it depends on."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import FileLock
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from dida_core.method import Stage
+from dida_core.runs.files import replacing
+from dida_core.runs.fingerprint import stage_fingerprint
+from dida_core.runs.records import FORMAT, Outcome
+from dida_core.settings import Settings
+
+# Beside its own schedule and, through its parent's key, all that earlier stages depend on.
+DEPENDS_ON = {
+    "adapt": {"recognizer", "backbone"},
+    "disentangle": {"disentangler"},
+    "synthesize": {"synthetic_images"},
+}
+
+
+def digest(*tensors: Tensor) -> str:
+    hashed = hashlib.sha256()
+    for tensor in tensors:
+        hashed.update(f"{tensor.dtype}{tuple(tensor.shape)}".encode())
+        hashed.update(tensor.contiguous().cpu().numpy().data)
+    return hashed.hexdigest()
+
+
+def stage_key(parent: str, stage: Stage, settings: Settings) -> str:
+    ingredients = [
+        [FORMAT, parent, stage.seed, stage.round, stage.name],
+        stage.schedule and stage.schedule.model_dump(),
+        settings.model_dump(include=DEPENDS_ON[stage.name]),
+        stage_fingerprint(stage.name, settings),
+    ]
+    return hashlib.sha256(json.dumps(ingredients, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def load_or_train(path: Path, stage: Stage, train: Callable[[], Outcome]) -> Outcome:
+    """Give `stage.product` its trained state. A second job that wants the same stage waits, and then loads it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_suffix(".lock")):
+        try:
+            with safe_open(path, "pt") as saved:
+                stage.product.load_state_dict({name: saved.get_tensor(name) for name in saved.keys()})  # noqa: SIM118
+                return Outcome.model_validate_json(saved.metadata()["outcome"])
+        except (FileNotFoundError, SafetensorError):
+            pass  # absent or damaged: either way it can be made again
+        outcome = train()
+        state = {name: tensor.contiguous() for name, tensor in stage.product.state_dict().items()}
+        with replacing(path) as draft:
+            save_file(state, draft, {"outcome": outcome.model_dump_json()})
+        return outcome

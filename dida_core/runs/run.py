@@ -1,0 +1,151 @@
+"""One run: the loop of `method.iterate`, cached, timed and scored."""
+
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import torch
+from PIL import Image
+from torch import Tensor
+from tqdm import tqdm
+
+from dida_core.data import Task, load_task
+from dida_core.engine import seeded
+from dida_core.errors import DidaError
+from dida_core.method import Labelled, Model, Stage, iterate, swap
+from dida_core.places import runs_folder
+from dida_core.runs import machine
+from dida_core.runs.cache import digest, load_or_train, stage_key
+from dida_core.runs.files import replacing
+from dida_core.runs.fingerprint import run_fingerprint
+from dida_core.runs.records import Outcome, Record, run_name
+from dida_core.settings import Settings
+
+
+def accuracy(model: Model, data: Labelled) -> float:
+    """In percent."""
+    return round(100 * int((model.recognizer.predict(data.images) == data.labels).sum()) / len(data.labels), 2)
+
+
+class Run:
+    """Holds a task and a model. `stages` advances the model; what was trained before comes from the cache."""
+
+    def __init__(self, settings: Settings, device: str = "auto", task: Task | None = None) -> None:
+        self.settings, self.device = settings, machine.find_device(device)
+        self.name = run_name(settings.model_dump())
+        # One thread: the same numbers however many cores there are, and jobs side by side use cores better.
+        torch.set_num_threads(1)
+        machine.keep_freed_memory()
+        task = task or load_task(settings)
+        self.data_digest = digest(*task.source, task.target)
+        self.task = task.to(self.device)
+        self.pairs = self._draw_pairs()
+        self._start()
+
+    def _start(self) -> None:
+        self.model = Model(self.settings).to(self.device)
+        self.outcomes: list[Outcome] = []
+        self.swaps: list[Tensor] = []  # of `pairs`, after each round's disentanglement
+        self.trained = 0  # stages that did not come from the cache
+
+    def stages(self, until: tuple[int, str] | None = None) -> Iterator[Outcome]:
+        """From a new model, yield each stage's outcome, up to a (round, stage) such as `(1, "disentangle")`."""
+        self._start()
+        plan = list(iterate(self.model, self.task.source, self.task.target, self.settings))
+        if until:
+            plan = plan[: [(stage.round, stage.name) for stage in plan].index(until) + 1]
+        key = f"{self.data_digest} {machine.describe(self.device)} {torch.__version__}"
+        progress = _Progress(self.name, plan)
+        try:
+            for stage in plan:
+                key = stage_key(key, stage, self.settings)
+                path = runs_folder() / "stages" / f"{key}.safetensors"
+                outcome = load_or_train(path, stage, partial(self._train, stage, progress))
+                progress.finish(stage)
+                if stage.name == "adapt":
+                    outcome.accuracy = accuracy(self.model, self.task.scoring)
+                if stage.name == "disentangle":
+                    self.swaps.append(swap(self.model, *self.pairs))
+                self.outcomes.append(outcome)
+                yield outcome
+        finally:
+            progress.close()
+
+    def finish(self, until: tuple[int, str] | None = None) -> "Run":
+        for _ in self.stages(until):
+            pass
+        return self
+
+    def _train(self, stage: Stage, progress: "_Progress") -> Outcome:
+        outcome = Outcome(round=stage.round, stage=stage.name, seconds=0, commit=machine.commit(), losses={}, steps=[])
+
+        def watch(steps: int, losses: dict[str, float]) -> None:
+            outcome.steps.append(steps)
+            for name, loss in losses.items():
+                outcome.losses.setdefault(name, []).append(float(f"{loss:.3g}"))
+            progress.show(stage, steps)
+
+        start = time.perf_counter()
+        try:
+            stage.run(watch)
+        except DidaError as error:
+            raise DidaError(f"{self.name}, round {stage.round}, {stage.name}: {error}") from None
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
+        outcome.seconds = round(time.perf_counter() - start, 2)
+        outcome.peak_megabytes = machine.peak_megabytes()
+        self.trained += 1
+        return outcome
+
+    def _draw_pairs(self) -> tuple[Tensor, Tensor]:
+        """The pairs that figures show, drawn by the seed: a source image of each class, and as many target images."""
+        images, labels = self.task.source
+        with seeded(self.settings.seed, "pairs"):
+            order, others = torch.randperm(len(labels)), torch.randperm(len(self.task.target))
+        shuffled = labels.cpu()[order]
+        rows = torch.stack([order[shuffled == label][0] for label in shuffled.unique()])
+        return images[rows], self.task.target[others[: len(rows)]]
+
+    def record(self) -> Record:
+        return Record(
+            settings=self.settings.model_dump(),
+            code=run_fingerprint(self.settings),
+            data=self.task.files | {"arrays": self.data_digest},
+            machine=machine.describe(self.device),
+            versions=machine.versions(),
+            outcomes=self.outcomes,
+        )
+
+    def save(self, path: Path) -> None:
+        """Write the record and, for DiDA, a sheet of the pairs: sources, targets, targets redrawn, each round's swaps."""
+        if self.swaps:
+            sources, targets = self.pairs
+            rows = [sources, targets, swap(self.model, targets, targets), *self.swaps]
+            sheet = torch.cat([torch.cat(list(row), dim=1) for row in rows])
+            with replacing(path.with_suffix(".png")) as draft:
+                Image.fromarray(sheet.cpu().numpy()).save(draft, "PNG", optimize=True)
+        self.record().save(path)
+
+
+class _Progress:
+    """A bar over the steps that are left. It appears only once something has to be trained."""
+
+    def __init__(self, name: str, plan: list[Stage]) -> None:
+        self.name, self.done = name, 0
+        self.total = sum(stage.schedule.steps for stage in plan if stage.schedule)
+        self.bar: tqdm | None = None
+
+    def show(self, stage: Stage, steps: int) -> None:
+        if self.bar is None:
+            layout = "{desc:<58}{percentage:3.0f}%|{bar:12}| {remaining} left"
+            self.bar = tqdm(total=self.total, initial=self.done + steps, bar_format=layout, leave=False, smoothing=0)
+        self.bar.set_description_str(f"{self.name}: {stage.name} {stage.round}", refresh=False)
+        self.bar.update(self.done + steps - self.bar.n)
+
+    def finish(self, stage: Stage) -> None:
+        self.done += stage.schedule.steps if stage.schedule else 0
+
+    def close(self) -> None:
+        if self.bar is not None:
+            self.bar.close()
