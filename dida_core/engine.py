@@ -78,7 +78,7 @@ class Optimizer:
             self.rate,
             betas=(settings.momentum, 0.999),
             weight_decay=settings.weight_decay,
-            fused=device.type != "meta",
+            fused=True,
             capturable=device.type == "cuda",
         )
 

@@ -10,7 +10,7 @@ from dida_core.settings import Disentangling, Recognition
 
 def to_pixels(images: Tensor) -> Tensor:
     """Bytes to floats in [-1, 1], shaped (count, 3, 32, 32) with the channels still last in memory."""
-    return images.permute(0, 3, 1, 2).float().div_(127.5).sub_(1)
+    return images.permute(0, 3, 1, 2).float().div(127.5).sub_(1)
 
 
 def to_images(pixels: Tensor) -> Tensor:

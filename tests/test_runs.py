@@ -50,7 +50,8 @@ def test_target_labels_cannot_matter(published_files, tmp_path, monkeypatch):
         return run
 
     first = from_an_empty_cache("first")
-    labels, pixels = zip(*(line.split(" ", 1) for line in bz2.open(data / "usps.bz2", "rt")), strict=True)
+    lines = bz2.decompress((data / "usps.bz2").read_bytes()).decode().splitlines(keepends=True)
+    labels, pixels = zip(*(line.split(" ", 1) for line in lines), strict=True)
     shuffled = random.Random(0).sample(labels, len(labels))
     (data / "usps.bz2").write_bytes(bz2.compress("".join(map("{} {}".format, shuffled, pixels)).encode(), 1))
     second = from_an_empty_cache("second")
@@ -177,7 +178,7 @@ def edit(monkeypatch, old, new):
     [
         ("torch.cat([source, target]), -1)", "torch.cat([source, target]), 1)", 0),
         ("0.999", "0.99", 0),
-        ("div_(127.5)", "div_(255)", 0),
+        ("div(127.5)", "div(255)", 0),
         ("WATCH_EVERY = 25", "torch.set_flush_denormal(True)\nWATCH_EVERY = 25", 0),
         ("reconstruction - beta", "reconstruction + beta", 1),
         ("labels.copy_(source.labels[s])", "labels.copy_(source.labels[t])", 2),

@@ -118,7 +118,7 @@ class Run:
         )
 
     def save(self, path: Path) -> None:
-        """Write the record and, for DiDA, a sheet of the pairs: sources, targets, targets redrawn, each round's swaps."""
+        """Write the record and, for DiDA, a sheet of rows: sources, targets, targets redrawn, each round's swaps."""
         if self.swaps:
             sources, targets = self.pairs
             rows = [sources, targets, swap(self.model, targets, targets), *self.swaps]

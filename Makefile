@@ -1,0 +1,48 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+
+# make accepts any NAME=value, so a misspelt one would silently run the defaults.
+OPTIONS := PROFILE TASK SEEDS JOBS ONLY DEVICE PYTHON DIDA_DATA DIDA_RUNS
+GIVEN := $(foreach name,$(.VARIABLES),$(if $(findstring command line,$(origin $(name))),$(name)))
+ifneq ($(filter-out $(OPTIONS),$(GIVEN)),)
+$(error there is no option $(filter-out $(OPTIONS),$(GIVEN)). The options are $(OPTIONS))
+endif
+# The shell reads each value from the environment, so none is ever parsed as a command.
+flag = $(if $($(1)),--$(2)="$$$(1)")
+
+.PHONY: help reproduce figures tune test lint lab notebooks
+
+help:  ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1	/p' Makefile | expand -t 12
+
+reproduce: $(READY)  ## Train, and run every notebook: [PROFILE=demo|full] [TASK=] [SEEDS=] [JOBS=] [ONLY=] [DEVICE=]
+	@$(BIN)/dida reproduce $(call flag,PROFILE,profile) $(call flag,TASK,task) $(call flag,SEEDS,seeds) \
+		$(call flag,JOBS,jobs) $(call flag,ONLY,only) $(call flag,DEVICE,device)
+
+figures: $(READY)  ## Redraw figures/ from the committed records
+	@$(BIN)/dida figures
+
+tune: $(READY)  ## Search the same settings for DiDA and its control: [TASK=] [JOBS=] [DEVICE=]
+	@$(BIN)/dida tune $(call flag,TASK,task) $(call flag,JOBS,jobs) $(call flag,DEVICE,device)
+
+test: $(READY)  ## pytest, then strict nbval on every notebook
+	$(BIN)/pytest
+	CUDA_VISIBLE_DEVICES= $(BIN)/pytest --nbval --nbval-current-env notebooks
+
+lint: $(READY)  ## ruff and mypy
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+lab: $(READY)  ## Open the notebooks in JupyterLab
+	$(BIN)/jupyter lab notebooks/00_start_here.ipynb --ServerApp.root_dir=.
+
+notebooks: $(READY)  ## Refresh the outputs stored in the notebooks
+	@$(BIN)/dida notebooks
+
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: set PYTHON=")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@

@@ -1,0 +1,102 @@
+"""The `dida` command. Each command imports what it needs, so that `--help` answers at once."""
+
+import json
+import sys
+from typing import Annotated, Any, Literal
+
+import typer
+
+from dida_core.errors import DidaError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+Device = Annotated[str, typer.Option(help="auto (CUDA when present), cpu, cuda or cuda:N.")]
+Jobs = Annotated[int | None, typer.Option(min=1, help="Runs at a time. Default: one a core, up to 4.")]
+
+
+@app.command()
+def reproduce(
+    profile: Literal["demo", "full"] = "demo",
+    task: Annotated[str | None, typer.Option(help="One task of the profile. Default: all.")] = None,
+    seeds: Annotated[str | None, typer.Option(help="Such as 0,1,2.")] = None,
+    jobs: Jobs = None,
+    only: Annotated[
+        Literal["missing", "stale"] | None, typer.Option(help="Just the runs with no record, or no current one.")
+    ] = None,
+    device: Device = "auto",
+) -> None:
+    """Train a profile's runs, then run every notebook to regenerate the results and figures."""
+    from dida_core.runs import reproduce
+
+    reproduce.reproduce(profile, task, None if seeds is None else parse_seeds(seeds), jobs, only, device)
+
+
+@app.command()
+def figures() -> None:
+    """Redraw figures/ from its records, with no data and no training."""
+    from dida_core.runs.reproduce import draw_figures
+
+    draw_figures()
+
+
+@app.command()
+def notebooks() -> None:
+    """Refresh the outputs that are stored in the notebooks."""
+    from dida_core.runs.reproduce import refresh_notebooks
+
+    refresh_notebooks()
+
+
+@app.command()
+def train(
+    task: str,
+    changes: Annotated[list[str] | None, typer.Argument(help="Such as seed=10 later_adaptation.alpha=0.5")] = None,
+    method: str = "dida",
+    device: Device = "auto",
+) -> None:
+    """Train one run. With changed settings it is a trial, and its record stays out of figures/."""
+    from dida_core.recipes import settings_for
+
+    settings = settings_for(task, method, dict(map(parse_change, changes or [])))
+
+    from dida_core.runs.grid import record_path
+    from dida_core.runs.run import Run
+
+    run = Run(settings, device).finish()
+    run.save(record_path(settings))
+    for row in run.record().rows():
+        print(f"round {row['round']}: {row['accuracy']:.2f}% after {row['seconds']:.0f} s of training")
+    print(f"{run.trained} of {len(run.outcomes)} stages were trained. Record: {record_path(settings)}")
+
+
+@app.command()
+def tune(task: str = "mnist-mnistm", jobs: Jobs = None, device: Device = "auto") -> None:
+    """Try the same candidates on DiDA and its control, on validation images, and write figures/tuning/TASK.csv."""
+    from dida_core.runs import tuning
+
+    tuning.tune(task, jobs, device)
+
+
+def parse_seeds(text: str) -> list[int]:
+    words = text.replace(",", " ").split()
+    if not words or not all(word.isdecimal() for word in words):
+        raise DidaError(f"seeds cannot be {text!r}: they should be whole numbers, such as 0,1,2")
+    return [int(word) for word in words]
+
+
+def parse_change(text: str) -> tuple[str, Any]:
+    """`name=value`. The value is JSON, or else a word."""
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise DidaError(f"{text!r} is not of the form name=value")
+    try:
+        return name, json.loads(value)
+    except ValueError:
+        return name, value
+
+
+def main() -> None:
+    try:
+        app()
+    except (DidaError, OSError) as error:
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,1 @@
+"""What notebooks share to show results. Nothing here imports torch."""

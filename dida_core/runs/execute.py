@@ -1,0 +1,115 @@
+"""Run notebooks through papermill, several at a time, with their progress on the terminal."""
+
+import io
+import logging
+import re
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from multiprocessing.pool import ThreadPool
+from pathlib import Path
+from typing import Any
+
+import nbformat
+import papermill
+from nbclient.exceptions import DeadKernelError
+from tqdm import tqdm
+
+from dida_core.errors import DidaError
+from dida_core.runs.files import write_text
+
+
+@dataclass(frozen=True)
+class Job:
+    notebook: Path
+    output: Path
+    parameters: dict[str, Any] = field(default_factory=dict)
+
+
+def execute_all(title: str, jobs: Sequence[Job], at_once: int = 1) -> None:
+    """A failed job doesn't stop the others. Each distinct cause is reported once, at the end."""
+    logging.getLogger("papermill").setLevel(logging.ERROR)
+    failures = []
+    layout = "{desc}: {n} of {total} done|{bar:12}| {remaining} left"
+    # Threads, not processes: the kernels do the work, and one process hands out their ports without a race.
+    with (
+        tqdm(desc=title, total=len(jobs), bar_format=layout, leave=False, smoothing=0, disable=None) as bar,
+        ThreadPool(at_once) as pool,
+    ):
+        for done, (job, seconds, failure) in enumerate(pool.imap_unordered(_attempt, jobs), start=1):
+            bar.update()
+            bar.write(f"{title} {done}/{len(jobs)}  {job.output.stem}  {'FAILED' if failure else f'{seconds:.0f} s'}")
+            sys.stdout.flush()
+            if failure:
+                failures.append(failure)
+    if failures:
+        raise DidaError("\n".join(dict.fromkeys(failures)))
+
+
+def _attempt(job: Job) -> tuple[Job, float, str | None]:
+    start, failure = time.perf_counter(), None
+    try:
+        execute(job)
+    except DidaError as error:
+        failure = str(error)
+    return job, time.perf_counter() - start, failure
+
+
+def execute(job: Job) -> None:
+    """Only a notebook that ran to its end replaces `job.output`. One that failed stays beside it, as a log."""
+    log = job.output.with_suffix(".unfinished")
+    log.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with _ProgressLine() as line:
+            notebook = papermill.execute_notebook(
+                job.notebook,
+                log,
+                job.parameters,
+                progress_bar=False,
+                request_save_on_cell_execute=False,
+                stderr_file=line,
+                extra_arguments=["--IPKernelApp.log_level=ERROR"],
+            )
+    except papermill.PapermillExecutionError as error:
+        if error.ename == DidaError.__name__:
+            raise DidaError(error.evalue) from None
+        raise DidaError(f"{job.notebook.name} failed with {error.ename}: {error.evalue}. See {log}") from None
+    except DeadKernelError:
+        raise DidaError(f"the kernel of {job.output.stem} was killed, perhaps for lack of memory") from None
+    write_text(job.output, nbformat.writes(_tidy(notebook)) + "\n")
+    log.unlink()
+
+
+def _tidy(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
+    """Drop what differs from one execution to the next: timestamps, paths and the remains of progress bars."""
+    notebook.metadata.pop("papermill", None)
+    for cell in notebook.cells:
+        tags = cell.metadata.get("tags")
+        cell.metadata = nbformat.NotebookNode({"tags": tags} if tags else {})
+        if cell.cell_type != "code":
+            continue
+        outputs: list[nbformat.NotebookNode] = []
+        for output in cell.outputs:
+            if output.get("name") == "stderr" and output.text.startswith("\r"):
+                continue
+            if output.get("name") and outputs and outputs[-1].get("name") == output.name:
+                outputs[-1].text += output.text
+            else:
+                outputs.append(output)
+        cell.outputs = outputs
+    return notebook
+
+
+class _ProgressLine(io.TextIOBase):
+    """Stands in for a kernel's stderr, and shows the latest state of its progress bar on a line of its own."""
+
+    def __init__(self) -> None:
+        self.line = tqdm(bar_format="{desc}", leave=False, disable=None)
+
+    def write(self, text: str) -> int:
+        self.line.set_description_str(re.split(r"[\r\n]", text.strip())[-1])
+        return len(text)
+
+    def close(self) -> None:
+        self.line.close()

@@ -1,0 +1,96 @@
+"""`make reproduce` and `make figures`: train the grid, gather its records, run the notebooks."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from dida_core.errors import DidaError
+from dida_core.places import figures_folder, home, runs_folder
+from dida_core.recipes import settings_for
+from dida_core.report import results
+from dida_core.report.manual import refresh_manual
+from dida_core.runs.execute import Job, execute_all
+from dida_core.runs.grid import Profile, grid, record_path, status
+from dida_core.runs.records import run_name
+
+# What a notebook is for decides its parameters, so those tell the kinds apart.
+TEACHING, EXPERIMENT, DRAWING = "device", "method", "profile"
+
+
+def notebooks() -> dict[Path, str]:
+    """Every notebook, in order, with its kind."""
+    import papermill
+
+    paths = sorted((home() / "notebooks").glob("[0-9]*.ipynb"))
+    if not paths:
+        raise DidaError(f"there are no notebooks in {home() / 'notebooks'}: run this in the project's folder")
+    declared = {path: papermill.inspect_notebook(path) for path in paths}
+    return {path: next(kind for kind in (EXPERIMENT, DRAWING, TEACHING) if kind in declared[path]) for path in paths}
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def reproduce(
+    profile: Profile,
+    task: str | None,
+    seeds: list[int] | None,
+    jobs: int | None,
+    only: Literal["missing", "stale"] | None,
+    device: str,
+) -> None:
+    wanted = {None: ("missing", "stale", "current"), "missing": ("missing",), "stale": ("missing", "stale")}[only]
+    runs = [settings for settings in grid(profile, task, seeds) if not only or status(settings) in wanted]
+    train_all([(settings.task, settings.method, {"seed": settings.seed}) for settings in runs], jobs, device)
+    _present(profile, {DRAWING: {"profile": profile, "publish": True}, TEACHING: {"device": device}}, at_once=1)
+    if profile == "full":
+        print(results.beside_published())
+
+
+def draw_figures() -> None:
+    _present("full", {DRAWING: {"profile": "full", "publish": True}}, cores())
+
+
+def refresh_notebooks() -> None:
+    """Execute each notebook in place, with its own parameters, on the CPU as `make test` does."""
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    execute_all("Notebooks", [Job(path, path) for path in notebooks()], cores())
+
+
+def train_all(runs: Sequence[tuple[str, str, dict[str, Any]]], jobs: int | None, device: str) -> None:
+    """Run the experiment notebook for each task, method and changes."""
+    from dida_core.data import load_task
+    from dida_core.runs.machine import find_device
+
+    experiment = next(path for path, kind in notebooks().items() if kind == EXPERIMENT)
+    # Fail now and once, not in every job. This also downloads what is absent before jobs can race for it.
+    find_device(device)
+    for task in dict.fromkeys(task for task, _, _ in runs):
+        load_task(settings_for(task))
+
+    training = [
+        Job(
+            experiment,
+            runs_folder() / "notebooks" / "jobs" / f"{record_path(settings_for(task, method, changes)).stem}.ipynb",
+            {"task": task, "method": method, "changes": changes, "device": device},
+        )
+        for task, method, changes in runs
+    ]
+    # A job holds its own copy of the data, so the default stays within a laptop's memory.
+    execute_all("Runs", training, jobs or min(cores(), 4))
+
+
+def _present(profile: Profile, parameters: dict[str, dict[str, Any]], at_once: int) -> None:
+    results.write_results(profile)
+    if profile == "full":
+        refresh_manual()
+    folder = runs_folder() / "notebooks" / profile
+    jobs = [Job(path, folder / path.name, parameters[kind]) for path, kind in notebooks().items() if kind in parameters]
+    execute_all("Notebooks", jobs, at_once)
+
+    print(f"\n{results.headline(profile).to_string(index=False)}\n")
+    if stale := [run_name(settings.model_dump()) for settings in grid(profile) if status(settings) == "stale"]:
+        print(f"From older code or settings (ONLY=stale trains them again): {', '.join(stale)}")
+    print(f"Figures: {figures_folder(profile)}\nExecuted notebooks: {folder}")
