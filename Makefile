@@ -11,7 +11,7 @@ endif
 # The shell reads each value from the environment, so none is ever parsed as a command.
 flag = $(if $($(1)),--$(2)="$$$(1)")
 
-.PHONY: help reproduce figures tune test lint lab notebooks
+.PHONY: help reproduce figures tune benchmark gpu-check test lint lab notebooks
 
 help:  ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1	/p' Makefile | expand -t 12
@@ -25,6 +25,12 @@ figures: $(READY)  ## Redraw figures/ from the committed records
 
 tune: $(READY)  ## Search the same settings for DiDA and its control: [TASK=] [JOBS=] [DEVICE=]
 	@$(BIN)/dida tune $(call flag,TASK,task) $(call flag,JOBS,jobs) $(call flag,DEVICE,device)
+
+benchmark: $(READY) .venv-peers/.installed  ## Time us against skada and pytorch-adapt; needs an idle machine
+	@$(BIN)/dida benchmark
+
+gpu-check:  ## Test and time the CUDA path, with whatever Python has PyTorch
+	@$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m dida_core.benchmark.gpu_check
 
 test: $(READY)  ## pytest, then strict nbval on every notebook
 	$(BIN)/pytest
@@ -45,4 +51,9 @@ $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: set PYTHON=")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+
+.venv-peers/.installed: pyproject.toml constraints.txt dida_core/benchmark/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python -m pip install --quiet -c constraints.txt --editable . -r dida_core/benchmark/peers.txt
 	@touch $@

@@ -1,0 +1,151 @@
+"""`make benchmark`: take every measurement in one sitting, one at a time, and write `figures/benchmark.json`."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from multiprocessing.pool import ThreadPool
+from pathlib import Path
+from typing import Any
+
+from dida_core.errors import DidaError
+from dida_core.places import data_folder, figures_folder, home, runs_folder
+from dida_core.runs.files import write_text
+
+TASK = "mnist-mnistm"
+PEERS = ["skada", "pytorch-adapt"]
+RATES = [3e-4, 1e-3, 3e-3]
+TUNING_SEED, TUNING_EPOCHS = 10, 2
+EPOCHS, RACE_SEEDS = 20, [0, 1]
+REPEATS, STEPS = 5, 100  # of the throughput measurement
+
+
+def python(*arguments: str, interpreter: Path | str = sys.executable, folder: Path | None = None) -> str:
+    done = subprocess.run([interpreter, *arguments], capture_output=True, text=True, cwd=folder)
+    if done.returncode:
+        raise DidaError(f"python {' '.join(arguments)} failed: {done.stderr.strip().splitlines()[-1:]}")
+    return done.stdout
+
+
+def probe(name: str, **arguments: Any) -> Any:
+    """We run in the peers' environment too, so that everyone has the same PyTorch."""
+    print(time.strftime("%H:%M:%S"), name, *arguments.values(), flush=True)
+    interpreter = home() / ".venv-peers" / "bin" / "python"
+    output = python("-m", "dida_core.benchmark.probes", name, json.dumps(arguments), interpreter=interpreter)
+    return json.loads(output.splitlines()[-1])
+
+
+def timed(*arguments: str, folder: Path | None = None) -> float:
+    start = time.perf_counter()
+    python(*arguments, folder=folder)
+    return time.perf_counter() - start
+
+
+@contextmanager
+def empty_project() -> Iterator[Path]:
+    """A folder with the notebooks, no results and no cache."""
+    with tempfile.TemporaryDirectory() as name:
+        (Path(name) / "notebooks").symlink_to(home() / "notebooks")
+        (Path(name) / "figures").mkdir()
+        for path in figures_folder("full").iterdir():
+            if path.name != "demo":
+                (Path(name) / "figures" / path.name).symlink_to(path)
+        yield Path(name)
+
+
+def untimed_trials() -> dict[str, Any]:
+    """Each peer's best validation accuracy at each rate, and ours in float32. These may run side by side."""
+
+    def attempt(who: str, rate: float) -> dict[str, Any]:
+        trial = {"seed": TUNING_SEED, "score_on": "validation", "rate": rate, "epochs": TUNING_EPOCHS}
+        return {"who": who, "rate": rate, "accuracy": max(probe("peer_race", task=TASK, who=who, **trial)["accuracy"])}
+
+    with ThreadPool(2) as pool:
+        return {
+            "peer_tuning": pool.starmap(attempt, [(who, rate) for who in PEERS for rate in RATES], chunksize=1),
+            "float32_accuracy": pool.map(lambda seed: probe("float32_accuracy", task=TASK, seed=seed), RACE_SEEDS),
+        }
+
+
+def throughputs() -> list[dict[str, Any]]:
+    contenders = [("ours", True), ("ours-float32", True), *((who, tuned) for who in PEERS for tuned in (False, True))]
+    return [
+        {"repeat": repeat, "who": who, "tuned": tuned}
+        | {"images_a_second": probe("throughput", task=TASK, who=who, tuned=tuned, steps=STEPS)}
+        for repeat in range(REPEATS)
+        for who, tuned in contenders
+    ]
+
+
+def races(seed: int, tuning: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    curves = [{"who": "ours", "seed": seed} | probe("our_race", task=TASK, seed=seed)]
+    for who in PEERS:
+        rate = max((trial for trial in tuning if trial["who"] == who), key=lambda trial: trial["accuracy"])["rate"]
+        entry = {"who": who, "seed": seed, "rate": rate, "epochs": EPOCHS}
+        curves.append(entry | probe("peer_race", task=TASK, score_on="test", **entry))
+    return curves
+
+
+def side_by_side() -> list[dict[str, float]]:
+    """The wall time of one job, and of two at once."""
+
+    def run(jobs: int) -> float:
+        with empty_project() as folder, ThreadPool(jobs) as pool:
+            command = ["-m", "dida_core.app", "train", TASK, "rounds=1", "--device=cpu"]
+            return max(pool.map(lambda seed: timed(*command, f"seed={seed}", folder=folder), range(jobs)))
+
+    return [{"one": run(1), "two": run(2)} for _ in range(2)]
+
+
+def interfaces() -> dict[str, Any]:
+    kernel = "from jupyter_client.manager import start_new_kernel as start; start()[0].shutdown_kernel(now=True)"
+    commands = {
+        "import dida_core": ["-c", "import dida_core"],
+        "import dida_core.method, and so torch": ["-c", "import dida_core.method"],
+        "dida --help": ["-m", "dida_core.app", "--help"],
+        "start a kernel": ["-c", kernel],
+    }
+    taken = {name: min(timed(*command) for _ in range(3)) for name, command in commands.items()}
+    reproduce = ["-m", "dida_core.app", "reproduce", "--device=cpu"]
+    with empty_project() as folder:
+        taken["the demo, from nothing"] = timed(*reproduce, folder=folder)
+        start = time.perf_counter()
+        log = python(*reproduce, folder=folder)
+        taken["the demo, fully cached"] = time.perf_counter() - start
+    notebooks = {name: float(seconds) for name, seconds in re.findall(r"^\w+ \d+/\d+  (\S+)  ([\d.]+) s$", log, re.M)}
+    return {"commands": taken, "cached_notebooks": notebooks}
+
+
+def benchmark() -> None:
+    from dida_core.report.speed import FORMAT, write_ratios
+
+    # Absolute, because some measurements run in other folders; and each of those gets a cache of its own.
+    draft = runs_folder() / "benchmark-unfinished.json"
+    os.environ["DIDA_DATA"] = str(data_folder())
+    os.environ.pop("DIDA_RUNS", None)
+    record: dict[str, Any] = {"format": FORMAT}
+
+    def keep(**measured: Any) -> None:
+        record.update(measured)
+        lines = ",\n".join(f" {json.dumps(name)}: {json.dumps(value)}" for name, value in record.items())
+        write_text(draft, f"{{\n{lines}\n}}\n")
+
+    keep(**probe("context", task=TASK), chores=probe("chores"))
+    keep(arithmetic=probe("arithmetic", task=TASK), throughput=throughputs())
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["DIDA_RUNS"] = cache
+        keep(scaling=[probe("scaling", count=count) for count in (20_000, 200_000)])
+        del os.environ["DIDA_RUNS"]
+    keep(side_by_side=side_by_side(), **interfaces())
+    keep(**untimed_trials(), races=[])
+    for seed in RACE_SEEDS:
+        keep(races=record["races"] + races(seed, record["peer_tuning"]))
+
+    write_text(figures_folder("full") / "benchmark.json", draft.read_text("utf-8"))
+    draft.unlink()
+    write_ratios()

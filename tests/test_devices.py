@@ -1,0 +1,127 @@
+"""Device handling. The `meta` device has shapes and no values, so it refuses what would make a host wait for a GPU."""
+
+import sys
+
+import pytest
+import torch
+from conftest import TINY, noise_task, same, tiny, weights
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from dida_core import engine, method
+from dida_core.errors import DidaError
+from dida_core.method import Model, iterate
+from dida_core.runs.machine import find_device
+from dida_core.runs.run import Run
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+
+
+class OnlyMeta(TorchDispatchMode):
+    """A CUDA graph can't record a copy from the host either."""
+
+    def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
+        assert all(argument.is_meta for argument in arguments if isinstance(argument, torch.Tensor)), operation
+        return operation(*arguments, **(keywords or {}))
+
+
+class AdamOnMeta(torch.optim.AdamW):
+    """AdamW reads its rate once, when it is made, to check it."""
+
+    def __init__(self, weights, rate, **options):
+        super().__init__(weights, **options)
+        self.param_groups[0]["lr"] = rate
+
+
+def run_on_meta(settings, monkeypatch):
+    steps = []
+
+    def two_steps(step, count, device, watch):
+        progress = torch.zeros((), device=device)
+        step(progress)
+        with OnlyMeta():
+            steps.append(step(progress))
+
+    monkeypatch.setattr(method, "repeat", two_steps)
+    monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda weight: None)
+    monkeypatch.setattr(torch.optim, "AdamW", AdamOnMeta)
+    monkeypatch.setattr(torch, "_fused_adamw_", lambda *_, **__: None)  # this one kernel has no meta version
+    model, task = Model(settings).to("meta"), noise_task().to(torch.device("meta"))
+    for stage in iterate(model, task.source, task.target, settings):
+        stage.run()
+    return steps
+
+
+@pytest.mark.parametrize(("name", "stages"), [("dida", 5), ("control", 3), ("source-only", 3)])
+@pytest.mark.parametrize("standardize", [False, True])
+def test_no_step_reads_a_value_or_touches_the_host(name, stages, standardize, monkeypatch):
+    steps = run_on_meta(tiny(name, {"recognizer.standardize": standardize}), monkeypatch)
+    assert len(steps) == stages
+    assert all(loss.is_meta for losses in steps for loss in losses.values())
+
+
+def test_the_meta_device_would_catch_a_step_that_waits(monkeypatch):
+    monkeypatch.setattr(method, "ramp", float)
+    with pytest.raises(RuntimeError, match="meta"):
+        run_on_meta(tiny(), monkeypatch)
+
+
+@pytest.mark.parametrize(
+    ("cards", "asked", "found"), [(0, "auto", "cpu"), (2, "auto", "cuda:0"), (2, "cuda:1", "cuda:1"), (1, "cpu", "cpu")]
+)
+def test_cuda_is_used_when_present(cards, asked, found, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: cards)
+    assert find_device(asked) == torch.device(found)
+
+
+@pytest.mark.parametrize(("cards", "asked"), [(0, "cuda"), (1, "cuda:1"), (1, "gpu"), (0, "")])
+def test_an_absent_device_is_an_error(cards, asked, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: cards)
+    with pytest.raises(DidaError, match=f"no device '{asked}'"):
+        find_device(asked)
+
+
+def test_the_gpu_check_runs_through_with_a_cpu_in_the_place_of_a_gpu(monkeypatch):
+    from dida_core.benchmark import gpu_check
+
+    pytest.importorskip("mlxtend")
+    monkeypatch.setenv("DIDA_RUNS", "restored afterwards")
+    monkeypatch.setattr(gpu_check, "SEEDS", [0, 1])
+    record = gpu_check.measure("demo", "cpu", TINY, TINY)
+    assert [row["accuracy"] for row in record["alone"]] == [row["accuracy"] for row in record["sharing"]]
+    assert [row["seed"] for row in record["sharing"]] == [0, 1]
+
+
+@needs_cuda
+def test_a_replayed_graph_takes_every_step_with_new_random_numbers():
+    device = find_device("cuda")
+    seen, row = torch.zeros(60, 2, device=device), torch.zeros(1, dtype=torch.long, device=device)
+
+    def step(progress):
+        seen.index_copy_(0, row, torch.stack([progress, torch.rand((), device=device)])[None])
+        row.add_(1)
+        return {"progress": progress.clone()}
+
+    engine.repeat(step, 60, device)
+    torch.testing.assert_close(seen[:, 0].cpu(), torch.arange(60) / 60)
+    assert len(seen[:, 1].unique()) == 60
+
+
+@needs_cuda
+def test_a_graph_learns_as_plain_steps_do(monkeypatch):
+    def losses(cache):
+        monkeypatch.setenv("DIDA_RUNS", cache)
+        changes = {"rounds": 1, "first_adaptation.steps": 200, "first_disentanglement.steps": 100}
+        outcomes = Run(tiny(changes=changes), "cuda", noise_task()).finish().outcomes
+        return [outcomes[0].losses["class"][-1], outcomes[1].losses["reconstruction"][-1]]
+
+    replayed = losses("replayed")
+    monkeypatch.setattr(engine, "CudaGraph", lambda step, device: step)
+    assert replayed[0] < 1
+    assert replayed == pytest.approx(losses("plain"), abs=0.1)
+
+
+@needs_cuda
+def test_a_cuda_run_is_cached_apart_from_the_cpus():
+    first, again, on_cpu = (Run(tiny(), device, noise_task()).finish() for device in ("cuda", "cuda", "cpu"))
+    assert (first.trained, again.trained, on_cpu.trained) == (7, 0, 7)
+    assert same(weights(first.model), weights(again.model))
