@@ -77,6 +77,14 @@ def tune(task: str = "mnist-mnistm", jobs: Jobs = None, device: Device = "auto")
     tuning.tune(task, jobs, device)
 
 
+@app.command(hidden=True)
+def benchmark() -> None:
+    """Reached through `make benchmark`, which installs the peers."""
+    from dida_core.benchmark import suite
+
+    suite.benchmark()
+
+
 def parse_seeds(text: str) -> list[int]:
     words = text.replace(",", " ").split()
     if not words or not all(word.isdecimal() for word in words):

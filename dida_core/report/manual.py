@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from dida_core.places import figures_folder, home
-from dida_core.report import results
+from dida_core.report import results, speed
 from dida_core.report.notebook import to_markdown
 from dida_core.runs.files import write_text
 from dida_core.settings import Adaptation
@@ -44,7 +44,11 @@ def tuning() -> str:
     return to_markdown(scores.rename(columns=results.METHOD_NAMES).reset_index())
 
 
-PARTS: dict[str, Callable[[], str]] = {part.__name__: part for part in (headline, runs, tuning)}
+def benchmark() -> str:
+    return to_markdown(speed.readable(speed.ratios(speed.benchmark_record())))
+
+
+PARTS: dict[str, Callable[[], str]] = {part.__name__: part for part in (headline, runs, tuning, benchmark)}
 
 
 def pages() -> list[Path]:

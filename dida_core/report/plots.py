@@ -17,6 +17,7 @@ from dida_core.runs.records import Outcome
 # Okabe and Ito's colours, which stay distinct to colour-blind readers.
 BLUE, ORANGE, GREEN, RED, PURPLE, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#666666"
 METHOD_STYLES = {"dida": (BLUE, "o"), "control": (ORANGE, "s"), "source-only": (GREY, "^")}
+DEMO_MARK = "Demo: small data and short training, not the published result"
 
 plt.rcParams.update(
     {
@@ -33,10 +34,10 @@ plt.rcParams.update(
 )
 
 
-def finish(figure: Figure, name: str, profile: str, publish: bool) -> None:
-    """Show a numbered figure and, when publishing, write it as PNG and PDF. The demo's are marked as such."""
+def finish(figure: Figure, name: str, profile: str, publish: bool, mark: str = DEMO_MARK) -> None:
+    """Show a figure and, when publishing, write it as PNG and PDF. The demo's are marked as such."""
     if profile == "demo":
-        figure.suptitle("Demo: small data and short training, not the published result", color=RED, size=8)
+        figure.suptitle(mark, color=RED, size=8)
     for kind, metadata in {"png": {"Software": None}, "pdf": {"CreationDate": None}}.items() if publish else []:
         with replacing(figures_folder(profile) / f"{name}.{kind}") as draft:
             figure.savefig(draft, format=kind, metadata=metadata)

@@ -17,6 +17,7 @@ from nbclient.exceptions import DeadKernelError
 from tqdm import tqdm
 
 from dida_core.errors import DidaError
+from dida_core.places import runs_folder
 from dida_core.runs.files import write_text
 
 
@@ -39,7 +40,7 @@ def execute_all(title: str, jobs: Sequence[Job], at_once: int = 1) -> None:
     ):
         for done, (job, seconds, failure) in enumerate(pool.imap_unordered(_attempt, jobs), start=1):
             bar.update()
-            bar.write(f"{title} {done}/{len(jobs)}  {job.output.stem}  {'FAILED' if failure else f'{seconds:.0f} s'}")
+            bar.write(f"{title} {done}/{len(jobs)}  {job.output.stem}  {'FAILED' if failure else f'{seconds:.1f} s'}")
             sys.stdout.flush()
             if failure:
                 failures.append(failure)
@@ -57,8 +58,8 @@ def _attempt(job: Job) -> tuple[Job, float, str | None]:
 
 
 def execute(job: Job) -> None:
-    """Only a notebook that ran to its end replaces `job.output`. One that failed stays beside it, as a log."""
-    log = job.output.with_suffix(".unfinished")
+    """Only a notebook that ran to its end replaces `job.output`. One that failed is kept as a log."""
+    log = runs_folder() / "notebooks" / "unfinished" / job.output.name
     log.parent.mkdir(parents=True, exist_ok=True)
     try:
         with _ProgressLine() as line:
@@ -69,7 +70,7 @@ def execute(job: Job) -> None:
                 progress_bar=False,
                 request_save_on_cell_execute=False,
                 stderr_file=line,
-                extra_arguments=["--IPKernelApp.log_level=ERROR"],
+                extra_arguments=["--IPKernelApp.log_level=CRITICAL"],
             )
     except papermill.PapermillExecutionError as error:
         if error.ename == DidaError.__name__:
@@ -78,7 +79,7 @@ def execute(job: Job) -> None:
     except DeadKernelError:
         raise DidaError(f"the kernel of {job.output.stem} was killed, perhaps for lack of memory") from None
     write_text(job.output, nbformat.writes(_tidy(notebook)) + "\n")
-    log.unlink()
+    log.unlink(missing_ok=True)
 
 
 def _tidy(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:

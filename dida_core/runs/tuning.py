@@ -38,7 +38,7 @@ def tune(task: str, jobs: int | None, device: str) -> None:
         record = read_record(record_path(settings_for(*trial)))
         chosen = {name: record.settings["later_adaptation"][name] for name in SEARCHED}
         rows.append(record.rows()[-1] | chosen | {"code": record.code, "commit": record.outcomes[-1].commit})
-    table, path = pd.DataFrame(rows), figures_folder("full") / "tuning" / f"{task}.csv"
+    table, path = pd.DataFrame(rows).drop(columns="seconds"), figures_folder("full") / "tuning" / f"{task}.csv"
     write_text(path, table.to_csv(index=False, lineterminator="\n"))
     print(table.pivot(index=SEARCHED, columns="method", values="accuracy"), f"\nWritten to {path}")
 

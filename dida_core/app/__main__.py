@@ -1,0 +1,3 @@
+from dida_core.app.cli import main
+
+main()

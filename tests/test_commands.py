@@ -1,0 +1,124 @@
+"""The interfaces, as a reader meets them: each mistake ends in one clear message and damages nothing."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import nbformat
+import pytest
+from conftest import PROJECT, TINY
+
+from dida_core.app import cli
+from dida_core.errors import DidaError
+from dida_core.recipes import settings_for
+from dida_core.runs import reproduce
+from dida_core.runs.execute import Job, execute, execute_all
+
+EXPERIMENT = PROJECT / "notebooks" / "06_experiment.ipynb"
+
+
+@pytest.fixture
+def dida(monkeypatch, capsys):
+    Path("notebooks").symlink_to(PROJECT / "notebooks")
+
+    def run(command):
+        monkeypatch.setattr(sys, "argv", ["dida", *command.split()])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        printed = capsys.readouterr()
+        return stop.value.code, f"{printed.out}{printed.err}{stop.value.code}"
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("reproduce --profile ful", "'ful' is not one of"),
+        ("reproduce --profle full", "No such option"),
+        ("reproduce --profile full --task mnist", "no task 'mnist'"),
+        ("reproduce --task mnist-usps", "ask for PROFILE=full"),
+        ("reproduce --seeds one", "seeds cannot be 'one'"),
+        ("reproduce --seeds=-1", "seeds cannot be '-1'"),
+        ("reproduce --jobs 0", "'--jobs'"),
+        ("reproduce --only new", "'new' is not one of"),
+        ("reproduce --device cuda:99", "no device 'cuda:99'"),
+        ("reproduce --profile full --task svhn-mnist", "train_32x32.mat is not in"),
+        ("train mnist", "task cannot be 'mnist'"),
+        ("train demo --method didda", "method cannot be 'didda'"),
+        ("train demo round=2", "there is no setting 'round'"),
+        ("train demo later_adaptation.alfa=1", "there is no setting 'later_adaptation.alfa'"),
+        ("train demo later.alpha=1", "there is no setting 'later.alpha'"),
+        ("train demo rounds=2.5", "rounds cannot be 2.5"),
+        ("train demo rounds", "not of the form name=value"),
+        ("train demo later_adaptation.ramp=no", "later_adaptation.ramp cannot be 'no'"),
+        ("train demo later_adaptation.alpha=NaN", "later_adaptation.alpha cannot be nan"),
+        ("train demo first_adaptation.learning_rate=1e30", "round 0, adapt: the class loss became nan"),
+    ],
+)
+def test_a_mistake_stops_the_command_with_its_cause(dida, command, message):
+    code, printed = dida(command)
+    assert code and message in printed
+    assert not Path("figures").exists()
+
+
+def test_a_trial_prints_its_rounds_and_stays_out_of_the_figures(dida):
+    code, printed = dida("train demo " + " ".join(f"{name}={value}".replace(" ", "") for name, value in TINY.items()))
+    assert not code and "round 2:" in printed and "7 of 7 stages" in printed
+    assert len(list(Path("runs/trials").glob("*.json"))) == 1 and not Path("figures").exists()
+
+
+def test_make_refuses_a_misspelt_option():
+    done = subprocess.run(["make", "-n", "-C", PROJECT, "reproduce", "PROFLE=full"], capture_output=True, text=True)
+    assert done.returncode and "there is no option PROFLE" in done.stderr
+
+
+def test_make_passes_options_as_text():
+    shutil.copy(PROJECT / "Makefile", "Makefile")
+    Path(".venv/bin").mkdir(parents=True)
+    Path(".venv/bin/dida").write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
+    Path(".venv/bin/dida").chmod(0o755)
+    command = ["make", "-s", "-o", ".venv/.installed", "reproduce", "SEEDS=0 1", 'TASK=a"; echo `b`']
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert printed.splitlines() == ["reproduce", '--task=a"; echo `b`', "--seeds=0 1"]
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"sede": 1}, "this notebook has no parameter 'sede'"),
+        ({"seed": "1"}, "seed cannot be '1'"),
+        ({"changes": {"later_adaptation.alpha": "1e-3"}}, "later_adaptation.alpha cannot be '1e-3'"),
+    ],
+)
+def test_a_notebook_refuses_what_papermill_lets_through(parameters, message):
+    Path("out.ipynb").write_text("an earlier result")
+    with pytest.raises(DidaError, match=f"^{message}"):
+        execute(Job(EXPERIMENT, Path("out.ipynb"), parameters))
+    assert Path("out.ipynb").read_text() == "an earlier result"
+
+
+def test_a_failed_job_does_not_stop_the_others_and_its_cause_is_told_once():
+    given = [{"task": "nope"}, {"task": "nope"}, {"changes": TINY}]
+    with pytest.raises(DidaError) as error:
+        execute_all("Runs", [Job(EXPERIMENT, Path(f"{i}.ipynb"), each) for i, each in enumerate(given)], 2)
+    assert str(error.value).count("task cannot be") == 1
+    assert [path.name for path in Path().glob("*.ipynb")] == ["2.ipynb"]
+    assert "7 stages were trained now" in nbformat.writes(nbformat.read("2.ipynb", 4))
+
+
+@pytest.mark.parametrize(("only", "trained"), [(None, 3), ("stale", 2), ("missing", 1)])
+def test_only_picks_runs_by_their_records(only, trained, monkeypatch):
+    states, asked = {"dida": "current", "control": "stale", "source-only": "missing"}, []
+    monkeypatch.setattr(reproduce, "status", lambda settings: states[settings.method])
+    monkeypatch.setattr(reproduce, "train_all", lambda runs, jobs, device: asked.extend(runs))
+    monkeypatch.setattr(reproduce, "_present", lambda *_, **__: None)
+    reproduce.reproduce("demo", None, None, None, only, "cpu")
+    assert {settings_for(*run).method for run in asked} == set(list(states)[-trained:])
+
+
+def test_tables_and_the_command_import_no_torch():
+    modules = "dida_core.app.cli, dida_core.report.plots, dida_core.report.manual, dida_core.runs.reproduce"
+    script = f"import sys, {modules}; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
