@@ -1,6 +1,6 @@
 """DANN as two other libraries train it, each used as its documentation shows, on our networks and our batches.
 
-A *tuned* peer also gets each speed-up of ours that it accepts: byte images, channels-last, bfloat16, a fused optimiser.
+A *tuned* peer also gets each speed-up of ours that it accepts: byte images, channels-last, bfloat16, fused Adam.
 """
 
 from collections.abc import Callable
@@ -90,14 +90,11 @@ class SkadaCritic(nn.Module):
         return self.critic(scale_gradient(code, -1)).sigmoid().squeeze(1)
 
 
-def skada(kit: Kit, epochs: int, begin: Callable[[], None], stepped: Callable[[], None]) -> None:
+def skada(kit: Kit, epochs: int, stepped: Callable[[], None]) -> None:
     from skada.deep import DANN
     from skorch.callbacks import Callback
 
     class Report(Callback):
-        def on_train_begin(self, *_: Any, **__: Any) -> None:
-            begin()
-
         def on_batch_end(self, *_: Any, **__: Any) -> None:
             stepped()
 
@@ -121,7 +118,7 @@ def skada(kit: Kit, epochs: int, begin: Callable[[], None], stepped: Callable[[]
     network.fit(torch.cat([kit.source, kit.target]), torch.cat([kit.labels, unknown]), sample_domain=domains)
 
 
-def pytorch_adapt(kit: Kit, epochs: int, begin: Callable[[], None], stepped: Callable[[], None]) -> None:
+def pytorch_adapt(kit: Kit, epochs: int, stepped: Callable[[], None]) -> None:
     from pytorch_adapt.datasets import CombinedSourceAndTargetDataset, DataloaderCreator, SourceDataset, TargetDataset
     from pytorch_adapt.hooks import DANNHook
 
@@ -131,7 +128,6 @@ def pytorch_adapt(kit: Kit, epochs: int, begin: Callable[[], None], stepped: Cal
     loader = DataloaderCreator(batch_size=kit.batch)(
         train=CombinedSourceAndTargetDataset(source, TargetDataset(kit.target))
     )
-    begin()
     for _ in range(epochs):
         for batch in loader["train"]:
             hook(models | batch)

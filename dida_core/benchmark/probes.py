@@ -1,5 +1,6 @@
 """Single measurements. `python -m dida_core.benchmark.probes NAME JSON` takes one and prints its result as JSON."""
 
+import itertools
 import json
 import sys
 import time
@@ -22,7 +23,6 @@ from dida_core.recipes import settings_for
 from dida_core.runs import machine
 from dida_core.runs.fingerprint import run_fingerprint
 from dida_core.runs.run import Run, accuracy
-from dida_core.settings import Settings
 
 CPU = torch.device("cpu")
 SCORE_EVERY = 250  # steps, for every contender
@@ -64,9 +64,7 @@ def throughput(task: str, who: str, tuned: bool, steps: int) -> float:
         machine.keep_freed_memory()
     if who in PEERS:
         times: list[float] = []
-        PEERS[who](
-            kit_for(recognizer, data, schedule, tuned), 2, lambda: None, lambda: times.append(time.perf_counter())
-        )
+        PEERS[who](kit_for(recognizer, data, schedule, tuned), 2, lambda: times.append(time.perf_counter()))
         taken = times[-1] - times[steps - 1]
     else:
         if who == "ours-float32":
@@ -75,62 +73,54 @@ def throughput(task: str, who: str, tuned: bool, steps: int) -> float:
     return steps * (schedule.labelled_batch + schedule.target_batch) / taken
 
 
-class Scoreboard:
-    """Accuracy against training time. The clock stands still while a copy of the network is scored."""
-
-    def __init__(self, settings: Settings, model: Model, scoring: Labelled) -> None:
-        self.model, self.copy, self.scoring = model, Model(settings), scoring
-        self.curve: dict[str, list[float]] = {"seconds": [], "accuracy": []}
-        self.start()
-
-    def start(self) -> None:
-        self.origin = time.perf_counter()
-
-    def score(self) -> None:
-        elapsed = time.perf_counter() - self.origin
-        self.copy.recognizer.load_state_dict(self.model.recognizer.state_dict())
-        self.curve["seconds"].append(round(elapsed, 2))
-        self.curve["accuracy"].append(accuracy(self.copy, self.scoring))
-        self.origin = time.perf_counter() - elapsed
+def score_copy(model: Model, copy: Model, scoring: Labelled) -> float:
+    """Scoring a copy leaves the network that is being trained in its own mode and layout."""
+    copy.recognizer.load_state_dict(model.recognizer.state_dict())
+    return accuracy(copy, scoring)
 
 
 def peer_race(task: str, who: str, seed: int, score_on: str, rate: float, epochs: int) -> dict[str, list[float]]:
+    """Accuracy against the images trained on. Its steps all cost the same, so `throughput` turns those into seconds."""
     settings = settings_for(task, "control", {"first_adaptation.learning_rate": rate}, seed=seed, score_on=score_on)
-    data, model = load_task(settings), Model(settings)
-    board, steps = Scoreboard(settings, model, data.scoring), 0
+    data, model, copy = load_task(settings), Model(settings), Model(settings)
+    kit = kit_for(model.recognizer, data, settings.first_adaptation, tuned=False)
+    curve: dict[str, list[float]] = {"images": [], "accuracy": []}
+    steps, last = itertools.count(1), epochs * (len(kit.target) // kit.batch)
 
     def stepped() -> None:
-        nonlocal steps
-        steps += 1
-        if steps % SCORE_EVERY == 0:
-            board.score()
+        step = next(steps)
+        if step % SCORE_EVERY == 0 or step == last:
+            curve["images"].append(2 * kit.batch * step)
+            curve["accuracy"].append(score_copy(model, copy, data.scoring))
 
     with engine.seeded(seed):
-        PEERS[who](
-            kit_for(model.recognizer, data, settings.first_adaptation, tuned=False), epochs, board.start, stepped
-        )
-    board.score()
-    return board.curve
+        PEERS[who](kit, epochs, stepped)
+    return curve
 
 
 def our_race(task: str, seed: int) -> dict[str, list[float]]:
-    """Recipe `paper` as published, with no cache. Disentanglement and synthesis are on the clock."""
+    """Accuracy against seconds, for recipe `paper` with no cache. Only scoring is off the clock."""
     settings = settings_for(task, seed=seed)
-    run = Run(settings, "cpu")
-    board = Scoreboard(settings, run.model, run.task.scoring)
+    run, copy = Run(settings, "cpu"), Model(settings)
+    curve: dict[str, list[float]] = {"seconds": [], "accuracy": []}
+    origin = time.perf_counter()
 
     def watch(last: int, steps: int, losses: dict[str, float]) -> None:
+        nonlocal origin
         if steps % SCORE_EVERY == 0 or steps == last:
-            board.score()
+            elapsed = time.perf_counter() - origin
+            curve["seconds"].append(round(elapsed, 2))
+            curve["accuracy"].append(score_copy(run.model, copy, run.task.scoring))
+            origin = time.perf_counter() - elapsed
 
     for stage in iterate(run.model, run.task.source, run.task.target, settings):
         stage.run(partial(watch, stage.schedule.steps) if stage.schedule and stage.name == "adapt" else None)
-    return board.curve
+    return curve
 
 
-def float32_accuracy(task: str, seed: int) -> float:
+def float32_race(task: str, seed: int) -> dict[str, list[float]]:
     use_float32()
-    return our_race(task, seed)["accuracy"][-1]
+    return {"accuracy": our_race(task, seed)["accuracy"]}
 
 
 def arithmetic(task: str) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""`make benchmark`: take every measurement in one sitting, one at a time, and write `figures/benchmark.json`."""
+"""`make benchmark`: take every measurement in one sitting, and write `figures/benchmark.json`."""
 
 import json
 import os
@@ -16,12 +16,13 @@ from typing import Any
 from dida_core.errors import DidaError
 from dida_core.places import data_folder, figures_folder, home, runs_folder
 from dida_core.runs.files import write_text
+from dida_core.runs.reproduce import cores
 
 TASK = "mnist-mnistm"
 PEERS = ["skada", "pytorch-adapt"]
 RATES = [3e-4, 1e-3, 3e-3]
 TUNING_SEED, TUNING_EPOCHS = 10, 2
-EPOCHS, RACE_SEEDS = 20, [0, 1]
+EPOCHS, SEEDS = 20, [0, 1]
 REPEATS, STEPS = 5, 100  # of the throughput measurement
 
 
@@ -34,7 +35,7 @@ def python(*arguments: str, interpreter: Path | str = sys.executable, folder: Pa
 
 def probe(name: str, **arguments: Any) -> Any:
     """We run in the peers' environment too, so that everyone has the same PyTorch."""
-    print(time.strftime("%H:%M:%S"), name, *arguments.values(), flush=True)
+    print(f"{time.strftime('%H:%M:%S')} {name} {json.dumps(arguments)}\n", end="", flush=True)
     interpreter = home() / ".venv-peers" / "bin" / "python"
     output = python("-m", "dida_core.benchmark.probes", name, json.dumps(arguments), interpreter=interpreter)
     return json.loads(output.splitlines()[-1])
@@ -58,18 +59,23 @@ def empty_project() -> Iterator[Path]:
         yield Path(name)
 
 
-def untimed_trials() -> dict[str, Any]:
-    """Each peer's best validation accuracy at each rate, and ours in float32. These may run side by side."""
+def untimed(name: str, entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Only accuracy is measured, which doesn't depend on the machine's load. So these run side by side."""
+    with ThreadPool(min(cores(), 4)) as pool:
+        return pool.map(lambda entry: entry | probe(name, task=TASK, **entry), entries, chunksize=1)
 
-    def attempt(who: str, rate: float) -> dict[str, Any]:
-        trial = {"seed": TUNING_SEED, "score_on": "validation", "rate": rate, "epochs": TUNING_EPOCHS}
-        return {"who": who, "rate": rate, "accuracy": max(probe("peer_race", task=TASK, who=who, **trial)["accuracy"])}
 
-    with ThreadPool(2) as pool:
-        return {
-            "peer_tuning": pool.starmap(attempt, [(who, rate) for who in PEERS for rate in RATES], chunksize=1),
-            "float32_accuracy": pool.map(lambda seed: probe("float32_accuracy", task=TASK, seed=seed), RACE_SEEDS),
-        }
+def tune_peers() -> list[dict[str, Any]]:
+    trial = {"seed": TUNING_SEED, "score_on": "validation", "epochs": TUNING_EPOCHS}
+    return untimed("peer_race", [{"who": who, "rate": rate} | trial for who in PEERS for rate in RATES])
+
+
+def race_peers(trials: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    best = {trial["who"]: trial["rate"] for trial in sorted(trials, key=lambda trial: max(trial["accuracy"]))}
+    race = {"score_on": "test", "epochs": EPOCHS}
+    return untimed(
+        "peer_race", [{"who": who, "rate": best[who], "seed": seed} | race for seed in SEEDS for who in PEERS]
+    )
 
 
 def throughputs() -> list[dict[str, Any]]:
@@ -80,15 +86,6 @@ def throughputs() -> list[dict[str, Any]]:
         for repeat in range(REPEATS)
         for who, tuned in contenders
     ]
-
-
-def races(seed: int, tuning: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    curves = [{"who": "ours", "seed": seed} | probe("our_race", task=TASK, seed=seed)]
-    for who in PEERS:
-        rate = max((trial for trial in tuning if trial["who"] == who), key=lambda trial: trial["accuracy"])["rate"]
-        entry = {"who": who, "seed": seed, "rate": rate, "epochs": EPOCHS}
-        curves.append(entry | probe("peer_race", task=TASK, score_on="test", **entry))
-    return curves
 
 
 def side_by_side() -> list[dict[str, float]]:
@@ -142,9 +139,11 @@ def benchmark() -> None:
         keep(scaling=[probe("scaling", count=count) for count in (20_000, 200_000)])
         del os.environ["DIDA_RUNS"]
     keep(side_by_side=side_by_side(), **interfaces())
-    keep(**untimed_trials(), races=[])
-    for seed in RACE_SEEDS:
-        keep(races=record["races"] + races(seed, record["peer_tuning"]))
+    keep(our_races=[{"seed": seed} | probe("our_race", task=TASK, seed=seed) for seed in SEEDS])
+    print("Nothing is timed from here on.", flush=True)
+    keep(peer_trials=tune_peers())
+    keep(float32_races=untimed("float32_race", [{"seed": seed} for seed in SEEDS]))
+    keep(peer_races=race_peers(record["peer_trials"]))
 
     write_text(figures_folder("full") / "benchmark.json", draft.read_text("utf-8"))
     draft.unlink()

@@ -28,20 +28,25 @@ def seconds_to(curve: dict[str, Any], accuracy: float) -> float:
     )
 
 
+def peer_races(record: dict[str, Any]) -> list[dict[str, Any]]:
+    """The peers' curves, with the seconds that their images take at the rate measured on the idle machine."""
+    rate = pd.DataFrame(record["throughput"]).query("not tuned").groupby("who").images_a_second.median()
+    return [race | {"seconds": np.divide(race["images"], rate[race["who"]])} for race in record["peer_races"]]
+
+
 def finishes(record: dict[str, Any]) -> pd.DataFrame:
     """For each peer and seed: its best accuracy, and the seconds at which it and we first reached that."""
-    ours = {curve["seed"]: curve for curve in record["races"] if curve["who"] == "ours"}
+    ours = {race["seed"]: race for race in record["our_races"]}
     return pd.DataFrame(
         {
-            "peer": curve["who"],
-            "seed": curve["seed"],
-            "best": (best := max(curve["accuracy"])),
-            "theirs": seconds_to(curve, best),
-            "ours": seconds_to(ours[curve["seed"]], best),
-            "epoch": curve["seconds"][-1] / curve["epochs"],
+            "peer": race["who"],
+            "seed": race["seed"],
+            "best": (best := max(race["accuracy"])),
+            "theirs": seconds_to(race, best),
+            "ours": seconds_to(ours[race["seed"]], best),
+            "epoch": race["seconds"][-1] / race["epochs"],
         }
-        for curve in record["races"]
-        if curve["who"] != "ours"
+        for race in peer_races(record)
     )
 
 
