@@ -10,7 +10,7 @@ from dida_core.errors import DidaError
 from dida_core.settings import Settings
 
 _ADAPTATION = {
-    "momentum": 0.5,  # with the usual 0.9, the encoder and the critic chase each other in circles
+    "momentum": 0.5,  # the usual 0.9 suits an adversarial game much less
     "weight_decay": 0.01,
     "synthetic_share": 0.67,
     "target_batch": 64,

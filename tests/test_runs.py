@@ -1,4 +1,5 @@
 import bz2
+import json
 import os
 import random
 import shutil
@@ -235,6 +236,11 @@ def test_an_unreadable_record_is_named(text, message):
     Path("record.json").write_text(text)
     with pytest.raises(DidaError, match=f"record.json.*{message}"):
         read_record(Path("record.json"))
+
+
+def test_a_record_of_format_1_opens_whole():
+    path = PROJECT / "tests" / "stored" / "record_format_1.json"
+    assert read_record(path).model_dump() == json.loads(path.read_text())
 
 
 def test_the_scoring_labels_change_the_score_and_not_the_weights(monkeypatch):

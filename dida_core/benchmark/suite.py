@@ -20,7 +20,7 @@ from dida_core.runs.reproduce import cores
 
 TASK = "mnist-mnistm"
 PEERS = ["skada", "pytorch-adapt"]
-RATES = [3e-4, 1e-3, 3e-3]
+RATES = [3e-4, 1e-3, 3e-3, 1e-2, 3e-2]
 TUNING_SEED, TUNING_EPOCHS = 10, 2
 EPOCHS, SEEDS = 20, [0, 1]
 REPEATS, STEPS = 5, 100  # of the throughput measurement

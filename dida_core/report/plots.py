@@ -48,29 +48,27 @@ def as_array(images: Any) -> np.ndarray:
     return np.asarray(images.cpu() if hasattr(images, "cpu") else images)
 
 
-def image_rows(rows: Mapping[str, Any], titles: Sequence[str] = ()) -> Figure:
+def image_rows(rows: Mapping[str, Any], titles: Sequence[str] = ()) -> None:
     """Rows of uint8 images, each under its name, with optional titles over the columns."""
     strips = [np.pad(as_array(row), [(0, 0), (1, 1), (1, 1), (0, 0)], constant_values=255) for row in rows.values()]
     count, size = strips[0].shape[:2]
-    figure, axes = plt.subplots(figsize=(1.5 + 0.55 * count, 0.3 + 0.55 * len(rows)))
+    _, axes = plt.subplots(figsize=(1.5 + 0.55 * count, 0.3 + 0.55 * len(rows)))
     axes.imshow(np.vstack([np.hstack(list(strip)) for strip in strips]), interpolation="nearest")
     axes.set_yticks(size * (np.arange(len(rows)) + 0.5), list(rows))
     axes.set_xticks(size * (np.arange(len(titles)) + 0.5), titles)
     axes.tick_params(length=0, labeltop=True, labelbottom=False)
     axes.spines[:].set_visible(False)
-    return figure
 
 
-def loss_curves(outcome: Outcome, chance: Mapping[str, float]) -> Figure:
+def loss_curves(outcome: Outcome, chance: Mapping[str, float]) -> None:
     """A panel for each loss of a stage. `chance` is that of a blind guess, for those that should stay near it."""
-    figure, panels = plt.subplots(1, len(outcome.losses), figsize=(7, 2.3), squeeze=False)
+    _, panels = plt.subplots(1, len(outcome.losses), figsize=(7, 2.3), squeeze=False)
     for axes, (name, values) in zip(panels[0], outcome.losses.items(), strict=True):
         axes.plot(outcome.steps, values)
         axes.set(xlabel="step", ylabel=f"{name} loss", ylim=(0, 1.15 * max(*values, chance.get(name, 0))))
         if name in chance:
             axes.axhline(chance[name], color=GREY, linestyle=":", label="a blind guess")
             axes.legend(loc="lower right")
-    return figure
 
 
 def accuracy_by_round(axes: Axes, table: pd.DataFrame, methods: Iterable[str]) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from dida_core.errors import DidaError
 from dida_core.places import figures_folder, home, runs_folder
 from dida_core.recipes import settings_for
-from dida_core.report import results
+from dida_core.report import results, speed
 from dida_core.report.manual import refresh_manual
 from dida_core.runs.execute import Job, execute_all
 from dida_core.runs.grid import Profile, grid, record_path, status
@@ -85,12 +85,14 @@ def train_all(runs: Sequence[tuple[str, str, dict[str, Any]]], jobs: int | None,
 def _present(profile: Profile, parameters: dict[str, dict[str, Any]], at_once: int) -> None:
     results.write_results(profile)
     if profile == "full":
+        speed.write_ratios()
         refresh_manual()
     folder = runs_folder() / "notebooks" / profile
     jobs = [Job(path, folder / path.name, parameters[kind]) for path, kind in notebooks().items() if kind in parameters]
     execute_all("Notebooks", jobs, at_once)
 
-    print(f"\n{results.headline(profile).to_string(index=False)}\n")
+    for task in results.results(profile).task.unique():
+        print(f"\n{results.headline(profile, task).to_string(index=False)}\n")
     if stale := [run_name(settings.model_dump()) for settings in grid(profile) if status(settings) == "stale"]:
         print(f"From older code or settings (ONLY=stale trains them again): {', '.join(stale)}")
     print(f"Figures: {figures_folder(profile)}\nExecuted notebooks: {folder}")
