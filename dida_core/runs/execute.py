@@ -86,8 +86,8 @@ def _tidy(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
     """Drop what differs from one execution to the next: timestamps, paths and the remains of progress bars."""
     notebook.metadata.pop("papermill", None)
     for cell in notebook.cells:
-        tags = cell.metadata.get("tags")
-        cell.metadata = nbformat.NotebookNode({"tags": tags} if tags else {})
+        kept = {name: cell.metadata[name] for name in ("tags", "jupyter") if cell.metadata.get(name)}
+        cell.metadata = nbformat.NotebookNode(kept)
         if cell.cell_type != "code":
             continue
         outputs: list[nbformat.NotebookNode] = []
