@@ -1,0 +1,79 @@
+"""What is committed agrees with the records, and the notebooks are in a state in which nbval checks them."""
+
+import re
+
+import nbformat
+import pandas as pd
+import pytest
+from conftest import PROJECT
+
+from dida_core.report import manual, results, speed
+
+NOTEBOOKS = sorted((PROJECT / "notebooks").glob("*.ipynb"))
+IGNORED = "nbval-ignore-output"
+
+
+@pytest.fixture(autouse=True)
+def in_the_project(workspace, monkeypatch):
+    monkeypatch.chdir(PROJECT)
+
+
+def code_cells(path):
+    return [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+
+
+def test_the_tables_are_those_of_the_records():
+    for name, table in {
+        "results": results.results("full"),
+        "benchmark": speed.ratios(speed.benchmark_record()),
+    }.items():
+        assert (PROJECT / "figures" / f"{name}.csv").read_text() == table.to_csv(index=False, lineterminator="\n")
+
+
+@pytest.mark.parametrize(
+    "page", [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))], ids=lambda page: page.name
+)
+def test_a_page_is_current_and_its_links_lead_somewhere(page):
+    text = page.read_text("utf-8")
+    assert manual.refreshed(text) == text, "run `make figures`"
+    assert all((page.parent / link).exists() for link in re.findall(r"\]\((?!http)([^)#]+)", text))
+
+
+def test_the_last_round_is_reported_and_not_the_best():
+    run = {"task": "demo", "recipe": "paper", "method": "dida", "backbone": "dann"}
+    scores = [(0, 1, 80.0), (0, 0, 99.0), (1, 0, 99.0), (1, 1, 84.0)]
+    table = pd.DataFrame(run | {"seed": seed, "round": i, "accuracy": score} for seed, i, score in scores)
+    assert results.mean_and_deviation(results.last_rounds(table).accuracy) == "82.0 ± 2.8"
+    assert results.mean_and_deviation(table.accuracy[:0]) == "not run"
+
+
+def test_speed_ratios_by_hand():
+    rates = [("ours", True, 600), ("ours-float32", True, 1), ("peer", False, 200), ("peer", True, 400)]
+    record = {
+        "throughput": [
+            {"repeat": 0, "who": who, "tuned": tuned, "images_a_second": rate} for who, tuned, rate in rates
+        ],
+        "our_races": [{"seed": 0, "seconds": [1, 4, 9], "accuracy": [50, 80, 90]}],
+        "peer_races": [{"who": "peer", "seed": 0, "epochs": 3, "images": [2000, 4000, 6000], "accuracy": [60, 80, 80]}],
+    }
+    expected = {"throughput": 3, "throughput-tuned-peer": 1.5, "time-to-accuracy": 5}
+    assert speed.ratios(record).set_index("measure").ratio.to_dict() == expected
+    record["our_races"][0]["accuracy"] = [50, 60, 70]
+    assert speed.ratios(record).ratio.iloc[-1] == 0
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_is_committed_executed_and_clean(path):
+    cells = code_cells(path)
+    assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
+    assert [cell.metadata.get("tags") for cell in cells[:1]] == [["parameters"]]
+    assert "check_parameters(" in cells[1].source
+    assert not any("injected-parameters" in cell.metadata.get("tags", []) for cell in cells)
+    assert not any(out.output_type == "error" or out.get("name") == "stderr" for cell in cells for out in cell.outputs)
+    assert all((path.parent / link).exists() for link in re.findall(r"\]\((\w+\.ipynb)\)", path.read_text("utf-8")))
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_nbval_compares_most_of_a_notebook(path):
+    ignored = [IGNORED in cell.metadata.get("tags", []) for cell in code_cells(path)]
+    assert sum(ignored) <= 0.35 * len(ignored)
