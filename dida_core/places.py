@@ -24,3 +24,7 @@ def runs_folder() -> Path:
 
 def figures_folder(profile: str) -> Path:
     return home() / "figures" / ("demo" if profile == "demo" else "")
+
+
+def records_folder(profile: str) -> Path:
+    return figures_folder(profile) / "records"

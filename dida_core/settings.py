@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 TaskName = Literal["demo", "mnist-mnistm", "mnist-usps", "svhn-mnist"]
+Profile = Literal["demo", "full"]
 Method = Literal["dida", "control", "source-only"]
 BatchSize = Annotated[int, Field(ge=2)]  # batch normalisation needs two images
 

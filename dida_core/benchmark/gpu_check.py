@@ -16,7 +16,7 @@ from statistics import mean, stdev
 from typing import Any
 
 from dida_core.errors import DidaError
-from dida_core.places import data_folder, figures_folder, home
+from dida_core.places import data_folder, figures_folder, home, records_folder
 from dida_core.recipes import settings_for
 from dida_core.runs import machine
 from dida_core.runs.files import write_text
@@ -50,7 +50,7 @@ def measure(task: str, device: str, short: dict[str, Any], full: dict[str, Any])
     }
     published = [
         record.rows()[-1]["accuracy"]
-        for record in read_records(figures_folder("full") / "records")
+        for record in read_records(records_folder("full"))
         if record.name.startswith(f"{task}_paper_dida_dann") and record.machine["device"] == "cpu"
     ]
     if len(published) > 1:

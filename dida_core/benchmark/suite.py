@@ -16,7 +16,7 @@ from typing import Any
 from dida_core.errors import DidaError
 from dida_core.places import data_folder, figures_folder, home, runs_folder
 from dida_core.runs.files import write_text
-from dida_core.runs.reproduce import cores
+from dida_core.runs.reproduce import default_jobs
 
 TASK = "mnist-mnistm"
 PEERS = ["skada", "pytorch-adapt"]
@@ -61,7 +61,7 @@ def empty_project() -> Iterator[Path]:
 
 def untimed(name: str, entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Only accuracy is measured, which doesn't depend on the machine's load. So these run side by side."""
-    with ThreadPool(min(cores(), 4)) as pool:
+    with ThreadPool(default_jobs()) as pool:
         return pool.map(lambda entry: entry | probe(name, task=TASK, **entry), entries, chunksize=1)
 
 

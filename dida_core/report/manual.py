@@ -20,8 +20,8 @@ def headline() -> str:
 
 
 def runs() -> str:
-    rows = []
-    for record in results.records("full"):
+    records, rows = results.records("full"), []
+    for record in records:
         last = record.rows()[-1]
         rows.append(
             {
@@ -33,7 +33,7 @@ def runs() -> str:
                 "Peak memory, MB": max(outcome.peak_megabytes or 0 for outcome in record.outcomes),
             }
         )
-    machines = {"{processor}, {precision}, {threads} thread".format(**r.machine) for r in results.records("full")}
+    machines = {"{processor}, {precision}, {threads} thread".format(**r.machine) for r in records}
     return f"{to_markdown(pd.DataFrame(rows))}\n\nMeasured on: {'; '.join(sorted(machines))}."
 
 

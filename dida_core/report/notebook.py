@@ -3,7 +3,7 @@
 import ast
 import inspect
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 import pandas as pd
 from IPython.core.getipython import get_ipython
@@ -12,13 +12,13 @@ from pydantic import ValidationError
 
 from dida_core.errors import DidaError
 from dida_core.recipes import explain
-from dida_core.settings import Method, Section, TaskName
+from dida_core.settings import Method, Profile, Section, TaskName
 
 
 class Parameters(Section):
     """Every parameter of any notebook. The values are the notebooks' to give."""
 
-    profile: Literal["demo", "full"] = "full"
+    profile: Profile = "full"
     publish: bool = False
     device: str = "auto"
     task: TaskName = "demo"

@@ -8,12 +8,11 @@ import pandas as pd
 from PIL import Image
 
 from dida_core.errors import DidaError
-from dida_core.places import figures_folder
+from dida_core.places import figures_folder, records_folder
 from dida_core.report.paper import QUOTED
-from dida_core.runs.files import write_text
-from dida_core.runs.records import Record, read_records
+from dida_core.runs.files import write_csv
+from dida_core.runs.records import RUN, Record, read_records
 
-RUN = ["task", "recipe", "method", "backbone", "seed"]
 COLUMNS = [*RUN, "round", "accuracy", "seconds"]
 TASK_NAMES = {
     "demo": "demo",
@@ -26,7 +25,7 @@ MAIN_TASK = {"demo": "demo", "full": "mnist-mnistm"}
 
 
 def records(profile: str) -> list[Record]:
-    return read_records(figures_folder(profile) / "records")
+    return read_records(records_folder(profile))
 
 
 def results(profile: str) -> pd.DataFrame:
@@ -36,7 +35,7 @@ def results(profile: str) -> pd.DataFrame:
 
 
 def write_results(profile: str) -> None:
-    write_text(figures_folder(profile) / "results.csv", results(profile).to_csv(index=False, lineterminator="\n"))
+    write_csv(figures_folder(profile) / "results.csv", results(profile))
 
 
 def last_rounds(table: pd.DataFrame) -> pd.DataFrame:
@@ -66,7 +65,7 @@ def headline(profile: str, task: str | None = None) -> pd.DataFrame:
 
 def samples(profile: str) -> np.ndarray:
     """The sheet of the main task's first DiDA run, as (row, column, 32, 32, 3). See `Run.save` for the rows."""
-    folder = figures_folder(profile) / "records"
+    folder = records_folder(profile)
     sheets = sorted(folder.glob(f"{MAIN_TASK[profile]}_paper_dida_dann_seed*.png"))
     if not sheets:
         raise DidaError(f"{folder} has no DiDA run of {MAIN_TASK[profile]}: run `make reproduce PROFILE={profile}`")

@@ -8,7 +8,7 @@ import pandas as pd
 
 from dida_core.errors import DidaError
 from dida_core.places import figures_folder
-from dida_core.runs.files import write_text
+from dida_core.runs.files import write_csv
 
 FORMAT = 1
 
@@ -71,8 +71,7 @@ def ratios(record: dict[str, Any]) -> pd.DataFrame:
 
 
 def write_ratios() -> None:
-    table = ratios(benchmark_record())
-    write_text(figures_folder("full") / "benchmark.csv", table.to_csv(index=False, lineterminator="\n"))
+    write_csv(figures_folder("full") / "benchmark.csv", ratios(benchmark_record()))
 
 
 def readable(table: pd.DataFrame) -> pd.DataFrame:

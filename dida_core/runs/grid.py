@@ -4,13 +4,12 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from dida_core.errors import DidaError
-from dida_core.places import figures_folder, runs_folder
+from dida_core.places import records_folder, runs_folder
 from dida_core.recipes import settings_for
 from dida_core.runs.fingerprint import run_fingerprint
 from dida_core.runs.records import read_record, run_name
-from dida_core.settings import Settings, TaskName
+from dida_core.settings import Profile, Settings, TaskName
 
-Profile = Literal["demo", "full"]
 TASKS = {"demo": ["demo"], "full": [task for task in get_args(TaskName) if task != "demo"]}
 SEEDS = {"demo": [0], "full": [0, 1, 2]}
 METHODS = ["dida", "source-only", "control"]  # controls last, when the round 0 that they share is in the cache
@@ -32,7 +31,7 @@ def record_path(settings: Settings) -> Path:
     """Only a recipe's own settings are published. Any others make a trial, which can't replace a result."""
     name = run_name(settings.model_dump())
     if settings == settings_for(settings.task, settings.method, seed=settings.seed):
-        return figures_folder("demo" if settings.task == "demo" else "full") / "records" / f"{name}.json"
+        return records_folder("demo" if settings.task == "demo" else "full") / f"{name}.json"
     return runs_folder() / "trials" / f"{name}_{settings.digest()}.json"
 
 

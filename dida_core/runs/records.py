@@ -10,6 +10,7 @@ from dida_core.errors import DidaError
 from dida_core.runs.files import write_text
 
 FORMAT = 1
+RUN = ["task", "recipe", "method", "backbone", "seed"]  # the settings that tell published runs apart
 
 
 class Outcome(BaseModel):
@@ -40,7 +41,7 @@ class Record(BaseModel):
 
     def rows(self) -> list[dict[str, Any]]:
         """A row of `results.csv` for each round."""
-        run = {key: self.settings[key] for key in ("task", "recipe", "method", "backbone", "seed")}
+        run = {key: self.settings[key] for key in RUN}
         rows, seconds = [], 0.0
         for outcome in self.outcomes:
             seconds += outcome.seconds

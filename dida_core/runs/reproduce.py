@@ -5,14 +5,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+import papermill
+
 from dida_core.errors import DidaError
 from dida_core.places import figures_folder, home, runs_folder
 from dida_core.recipes import settings_for
 from dida_core.report import results, speed
 from dida_core.report.manual import refresh_manual
 from dida_core.runs.execute import Job, execute_all
-from dida_core.runs.grid import Profile, grid, record_path, status
+from dida_core.runs.grid import grid, record_path, status
 from dida_core.runs.records import run_name
+from dida_core.settings import Profile
 
 # What a notebook is for decides its parameters, so those tell the kinds apart.
 TEACHING, EXPERIMENT, DRAWING = "device", "method", "profile"
@@ -20,8 +23,6 @@ TEACHING, EXPERIMENT, DRAWING = "device", "method", "profile"
 
 def notebooks() -> dict[Path, str]:
     """Every notebook, in order, with its kind."""
-    import papermill
-
     paths = sorted((home() / "notebooks").glob("[0-9]*.ipynb"))
     if not paths:
         raise DidaError(f"there are no notebooks in {home() / 'notebooks'}: run this in the project's folder")
@@ -31,6 +32,11 @@ def notebooks() -> dict[Path, str]:
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def default_jobs() -> int:
+    """A job holds its own copy of the data, so this stays within a laptop's memory."""
+    return min(cores(), 4)
 
 
 def reproduce(
@@ -78,8 +84,7 @@ def train_all(runs: Sequence[tuple[str, str, dict[str, Any]]], jobs: int | None,
         )
         for task, method, changes in runs
     ]
-    # A job holds its own copy of the data, so the default stays within a laptop's memory.
-    execute_all("Runs", training, jobs or min(cores(), 4))
+    execute_all("Runs", training, jobs or default_jobs())
 
 
 def _present(profile: Profile, parameters: dict[str, dict[str, Any]], at_once: int) -> None:

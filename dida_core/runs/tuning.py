@@ -4,7 +4,7 @@ import pandas as pd
 
 from dida_core.places import figures_folder
 from dida_core.recipes import settings_for
-from dida_core.runs.files import write_text
+from dida_core.runs.files import write_csv
 from dida_core.runs.grid import grid, record_path
 from dida_core.runs.records import read_record
 from dida_core.runs.reproduce import train_all
@@ -39,7 +39,7 @@ def tune(task: str, jobs: int | None, device: str) -> None:
         chosen = {name: record.settings["later_adaptation"][name] for name in SEARCHED}
         rows.append(record.rows()[-1] | chosen | {"code": record.code, "commit": record.outcomes[-1].commit})
     table, path = pd.DataFrame(rows).drop(columns="seconds"), figures_folder("full") / "tuning" / f"{task}.csv"
-    write_text(path, table.to_csv(index=False, lineterminator="\n"))
+    write_csv(path, table)
     print(table.pivot(index=SEARCHED, columns="method", values="accuracy"), f"\nWritten to {path}")
 
 
