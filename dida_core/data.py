@@ -1,6 +1,7 @@
 """The paper's three tasks and the demo's, as uint8 tensors shaped (count, 32, 32, 3)."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -50,34 +51,60 @@ def blend(digits: np.ndarray, photos: list[np.ndarray], seed: int) -> np.ndarray
     return images
 
 
-def subset(digits: Digits, rows: np.ndarray) -> Digits:
+def subset(digits: Digits, rows: np.ndarray | slice) -> Digits:
     return digits[0][rows], digits[1][rows]
 
 
-def _demo(folder: DataFolder, seed: int) -> tuple[Digits, Digits, Digits]:
+class Splits(NamedTuple):
+    """Both domains, all labelled. A run never gets this: `load_task` drops the target's labels."""
+
+    source: Digits
+    target: Digits
+    source_test: Digits
+    target_test: Digits
+
+    def for_tuning(self) -> "Splits":
+        """The last tenth of each training split stands in for its test split."""
+        # The source is cut too: MNIST-M is made from the source's own digits, whose labels would leak.
+        ends = [(digits, len(digits[1]) * 9 // 10) for digits in (self.source, self.target)]
+        kept, held_out = (
+            [subset(digits, slice(end, None) if tail else slice(end)) for digits, end in ends] for tail in (False, True)
+        )
+        return Splits(*kept, *held_out)
+
+
+def _demo(folder: DataFolder, seed: int, tuning: bool) -> Splits:
     digits, photos = bundled_digits(), bundled_photos()
     order = np.random.default_rng(0).permutation(5000)
-    return _blended(subset(digits, order[:4000]), subset(digits, order[4000:]), photos)
+    return _blended(subset(digits, order[:4000]), subset(digits, order[4000:]), photos, tuning)
 
 
-def _mnist_mnistm(folder: DataFolder, seed: int) -> tuple[Digits, Digits, Digits]:
-    return _blended(folder.mnist(train=True), folder.mnist(train=False), folder.photos())
+def _mnist_mnistm(folder: DataFolder, seed: int, tuning: bool) -> Splits:
+    return _blended(folder.mnist(train=True), folder.mnist(train=False), folder.photos(), tuning)
 
 
-def _blended(train: Digits, test: Digits, photos: list[np.ndarray]) -> tuple[Digits, Digits, Digits]:
+def _blended(train: Digits, test: Digits, photos: list[np.ndarray], tuning: bool) -> Splits:
     # Fixed seeds: MNIST-M is one data set, the same for every run.
-    return (pad(train[0]), train[1]), (blend(train[0], photos, 1), train[1]), (blend(test[0], photos, 2), test[1])
+    target, target_test = (blend(train[0], photos, 1), train[1]), (blend(test[0], photos, 2), test[1])
+    splits = Splits((pad(train[0]), train[1]), target, (pad(test[0]), test[1]), target_test)
+    return splits.for_tuning() if tuning else splits
 
 
-def _mnist_usps(folder: DataFolder, seed: int) -> tuple[Digits, Digits, Digits]:
+def _mnist_usps(folder: DataFolder, seed: int, tuning: bool) -> Splits:
     random = np.random.default_rng(seed)
     source = subset(folder.mnist(train=True), random.permutation(60_000)[:2000])
-    target = subset(folder.usps(train=True), random.permutation(7291)[:1800])
-    return _resized(source), _resized(target), _resized(folder.usps(train=False))
+    usps, order = folder.usps(train=True), random.permutation(7291)
+    # A tenth of 1,800 images is too few to tune on, so tuning gets the training images that were not drawn.
+    target_test = subset(usps, order[1800:]) if tuning else folder.usps(train=False)
+    return Splits(*map(_resized, (source, subset(usps, order[:1800]), folder.mnist(train=False), target_test)))
 
 
-def _svhn_mnist(folder: DataFolder, seed: int) -> tuple[Digits, Digits, Digits]:
-    return folder.svhn(), _resized(folder.mnist(train=True)), _resized(folder.mnist(train=False))
+def _svhn_mnist(folder: DataFolder, seed: int, tuning: bool) -> Splits:
+    svhn = folder.svhn()
+    # SVHN's test split is not read. Only probes need source test images, and they never train on these.
+    source_test = subset(svhn, slice(-10_000, None))
+    splits = Splits(svhn, _resized(folder.mnist(train=True)), source_test, _resized(folder.mnist(train=False)))
+    return splits.for_tuning() if tuning else splits
 
 
 def _resized(digits: Digits) -> Digits:
@@ -87,17 +114,17 @@ def _resized(digits: Digits) -> Digits:
 PROTOCOLS = {"demo": _demo, "mnist-mnistm": _mnist_mnistm, "mnist-usps": _mnist_usps, "svhn-mnist": _svhn_mnist}
 
 
+def load_labelled(settings: Settings, folder: DataFolder | None = None) -> list[Labelled]:
+    """The four `Splits` of a task, with the target's labels: for scoring and measuring, never for adapting."""
+    folder = folder or DataFolder(data_folder())
+    splits = PROTOCOLS[settings.task](folder, settings.seed, settings.score_on == "validation")
+    return [Labelled(torch.from_numpy(images), torch.from_numpy(labels.astype(np.int64))) for images, labels in splits]
+
+
 def load_task(settings: Settings) -> Task:
-    """The data of a run. For tuning, the last tenth of the target's training split stands in for its test split."""
+    """The data of a run. Target-only, which adapts nothing, has the labelled target as its source."""
     folder = DataFolder(data_folder())
-    source, target, scoring = (
-        Labelled(torch.from_numpy(images), torch.from_numpy(labels.astype(np.int64)))
-        for images, labels in PROTOCOLS[settings.task](folder, settings.seed)
-    )
-    if settings.score_on == "test":
-        return Task(source, target.images, scoring, folder.digests)
-    # The source is cut too: MNIST-M is made from the source's own digits, whose labels would leak.
-    source_end, target_end = len(source.labels) * 9 // 10, len(target.labels) * 9 // 10
-    source = Labelled(source.images[:source_end], source.labels[:source_end])
-    validation = Labelled(target.images[target_end:], target.labels[target_end:])
-    return Task(source, target.images[:target_end], validation, folder.digests)
+    source, target, _, scoring = load_labelled(settings, folder)
+    if settings.invert_source:
+        source.images[::2] = 255 - source.images[::2]
+    return Task(target if settings.method == "target-only" else source, target.images, scoring, folder.digests)

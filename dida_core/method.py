@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from dida_core.engine import Losses, Optimizer, Watch, draw, in_chunks, mixed_precision, repeat, seeded
 from dida_core.losses import BACKBONES, disentanglement_loss, ramp, scale_gradient
-from dida_core.networks import CommonEncoder, Decoder, SpecificEncoder, mlp, to_images, to_pixels
+from dida_core.networks import DECODERS, CommonEncoder, SpecificEncoder, mlp, to_images, to_pixels
 from dida_core.settings import Adaptation, Disentanglement, Settings, Training
 
 
@@ -28,9 +28,14 @@ class Recognizer(nn.Module):
     def __init__(self, settings: Settings, classes: int) -> None:
         super().__init__()
         sizes = settings.recognizer
+        self.classes = classes
         self.common = CommonEncoder(sizes)
         self.classifier = mlp(sizes.common_size, sizes.hidden_size, classes)
         self.domain_loss = BACKBONES[settings.backbone](sizes) if settings.backbone else None
+
+    def further_losses(self, images: Tensor, common: Tensor, labelled: int) -> Losses:
+        """What a subclass adds to L_DA, for a batch that starts with `labelled` source images. The paper adds none."""
+        return {}
 
     def predict(self, images: Tensor) -> Tensor:
         self.eval()
@@ -44,7 +49,7 @@ class Disentangler(nn.Module):
         super().__init__()
         sizes = settings.disentangler
         self.specific = SpecificEncoder(sizes)
-        self.decoder = Decoder(settings.recognizer.common_size, sizes)
+        self.decoder = DECODERS[sizes.decoder](settings.recognizer.common_size, sizes)
         self.adversary = mlp(sizes.specific_size, 128, classes)
 
 
@@ -60,13 +65,21 @@ class SyntheticSet(nn.Module):
 class Model(nn.Module):
     """All that one stage hands on to the next."""
 
-    def __init__(self, settings: Settings, classes: int = 10) -> None:
+    def __init__(self, settings: Settings, classes: int = 10, recognizer: type[Recognizer] = Recognizer) -> None:
         super().__init__()
         with seeded(settings.seed, "recognizer"):
-            self.recognizer = Recognizer(settings, classes).to(memory_format=torch.channels_last)
+            self.recognizer = recognizer(settings, classes).to(memory_format=torch.channels_last)
         with seeded(settings.seed, "disentangler"):
             self.disentangler = Disentangler(settings, classes).to(memory_format=torch.channels_last)
         self.synthetic = SyntheticSet(settings.synthetic_images if settings.method == "dida" else 0)
+
+
+def rows_to_draw_from(labels: Tensor, classes: int, balance: bool) -> Tensor:
+    """Every row once or, to balance, a resampling in which each class is as likely as any other."""
+    if not balance:
+        return torch.arange(len(labels), device=labels.device)
+    class_sizes = F.one_hot(labels, classes).sum(0)
+    return torch.multinomial(1 / class_sizes[labels], 10 * len(labels), replacement=True)
 
 
 def adapt(
@@ -81,21 +94,28 @@ def adapt(
     recognizer.train()
     optimizer = Optimizer(settings, recognizer)
     from_synthetic = int(settings.labelled_batch * settings.synthetic_share) if synthetic else 0
-    labelled_sets = [(source, settings.labelled_batch - from_synthetic), (synthetic, from_synthetic)]
+    labelled_sets = [
+        (data, count, rows_to_draw_from(data.labels, recognizer.classes, settings.balance))
+        for data, count in [(source, settings.labelled_batch - from_synthetic), (synthetic, from_synthetic)]
+        if data
+    ]
 
     def step(progress: Tensor) -> Losses:
-        picks = [(data, draw(count, data.labels)) for data, count in labelled_sets if data]
+        picks = [(data, rows[draw(count, rows)]) for data, count, rows in labelled_sets]
         labels = torch.cat([data.labels[rows] for data, rows in picks])
         images = [data.images.index_select(0, rows) for data, rows in picks]
         if recognizer.domain_loss:
             images.append(target.index_select(0, draw(settings.target_batch, target)))
+        batch = torch.cat(images)  # one batch, so one set of batch statistics
 
         with mixed_precision(target.device):
-            common = recognizer.common(torch.cat(images))  # one batch, so one set of batch statistics
+            common = recognizer.common(batch)
             losses = {"class": F.cross_entropy(recognizer.classifier(common[: len(labels)]), labels)}
+            losses |= recognizer.further_losses(batch, common, len(labels))
             if recognizer.domain_loss:
                 # Alpha weighs what reaches the encoder; a critic still learns at full strength.
-                common = scale_gradient(common, settings.alpha * (ramp(progress) if settings.ramp else 1))
+                alpha = settings.alpha * (progress >= settings.delay) * (ramp(progress) if settings.ramp else 1)
+                common = scale_gradient(common, alpha)
                 losses["domain"] = recognizer.domain_loss(common[: len(labels)], common[len(labels) :], labels)
         optimizer.descend(torch.stack(list(losses.values())).sum(), progress)
         return losses
@@ -178,13 +198,12 @@ def iterate(model: Model, source: Labelled, target: Tensor, settings: Settings) 
     """The DiDA loop. Every other method adapts for the same steps, with nothing in between."""
     stage = partial(Stage, settings.seed)
     adapting = partial(adapt, model.recognizer, source, target)
+    synthetic = model.synthetic if settings.method == "dida" else None
 
     yield stage(0, "adapt", model.recognizer, partial(adapting, None), settings.first_adaptation)
     for i in range(1, settings.rounds + 1):
-        synthetic = None
-        if settings.method == "dida":
+        if synthetic and (i == 1 or settings.renew):
             schedule = settings.first_disentanglement if i == 1 else settings.later_disentanglement
             yield stage(i, "disentangle", model.disentangler, partial(disentangle, model, source, target), schedule)
-            yield stage(i, "synthesize", model.synthetic, partial(synthesize, model, source, target))
-            synthetic = model.synthetic
+            yield stage(i, "synthesize", synthetic, partial(synthesize, model, source, target))
         yield stage(i, "adapt", model.recognizer, partial(adapting, synthetic), settings.later_adaptation)

@@ -29,6 +29,11 @@ def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
     )
 
 
+def drawing_mlp(inputs: int, hidden: int) -> nn.Sequential:
+    """A code to pixels, with no structure imposed."""
+    return nn.Sequential(mlp(inputs, hidden, 3 * 32 * 32), nn.Unflatten(1, (3, 32, 32)))
+
+
 class CommonEncoder(nn.Module):
     """Image to common code: what both domains share, and all that the classifier sees."""
 
@@ -101,3 +106,17 @@ class Decoder(nn.Module):
     def forward(self, common: Tensor, specific: Tensor) -> Tensor:
         stencil, ink, paper = self.layers(common, specific)
         return paper + stencil * (ink - paper)
+
+
+class ConcatenatingDecoder(nn.Module):
+    """The obvious decoder, for comparison: both codes go into one network, and either may draw the digit."""
+
+    def __init__(self, common_size: int, sizes: Disentangling) -> None:
+        super().__init__()
+        self.draw = drawing_mlp(common_size + sizes.specific_size, sizes.stencil_size)
+
+    def forward(self, common: Tensor, specific: Tensor) -> Tensor:
+        return self.draw(torch.cat([common, specific], dim=1)).float()
+
+
+DECODERS: dict[str, type[nn.Module]] = {"stencil": Decoder, "concatenating": ConcatenatingDecoder}

@@ -13,8 +13,10 @@ _ADAPTATION = {
     "momentum": 0.5,  # the usual 0.9 suits an adversarial game much less
     "weight_decay": 0.01,
     "synthetic_share": 0.67,
+    "balance": False,
     "target_batch": 64,
     "alpha": 1.0,
+    "delay": 0.0,
 }
 _DISENTANGLEMENT = {
     "learning_rate": 3e-3,
@@ -28,8 +30,10 @@ _DISENTANGLEMENT = {
 PAPER: dict[str, Any] = {
     "recipe": "paper",
     "backbone": "dann",
+    "ablation": None,
     "seed": 0,
     "score_on": "test",
+    "invert_source": False,
     "rounds": 4,
     "recognizer": {
         "channels": [16, 48, 96],
@@ -37,45 +41,95 @@ PAPER: dict[str, Any] = {
         "hidden_size": 128,
         "batch_norm": True,
         "standardize": False,
+        "visit_weight": 0.0,
     },
-    "disentangler": {"specific_size": 16, "width": 16, "stencil_size": 256},
-    "first_adaptation": _ADAPTATION | {"steps": 500, "learning_rate": 2e-3, "labelled_batch": 64, "ramp": True},
+    "disentangler": {"specific_size": 7, "width": 16, "stencil_size": 256, "decoder": "stencil"},
+    "separation": {"reconstruction": 0.0, "difference": 0.0},
+    "first_adaptation": _ADAPTATION | {"steps": 300, "learning_rate": 2e-3, "labelled_batch": 64, "ramp": True},
     "later_adaptation": _ADAPTATION | {"steps": 900, "learning_rate": 4e-3, "labelled_batch": 96, "ramp": False},
-    "first_disentanglement": _DISENTANGLEMENT | {"steps": 800},
-    "later_disentanglement": _DISENTANGLEMENT | {"steps": 400},
+    # First learn to draw, and only then to hide the class: a strong adversary slows the decoder down.
+    "first_disentanglement": _DISENTANGLEMENT | {"steps": 400},
+    "later_disentanglement": _DISENTANGLEMENT | {"steps": 500, "learning_rate": 2e-3, "beta": 0.05, "momentum": 0.5},
     "synthetic_images": 30_000,
+    "renew": True,
 }
 
 BY_TASK: dict[str, dict[str, Any]] = {
     "demo": {"later_adaptation.steps": 350, "later_disentanglement.steps": 250, "synthetic_images": 8000},
-    "svhn-mnist": {"recognizer.standardize": True, "first_adaptation.steps": 1500},
+    "svhn-mnist": {
+        "recognizer.standardize": True,
+        "first_adaptation.steps": 1500,
+        "later_adaptation.steps": 500,
+        "adaptation.balance": True,  # house numbers have three times as many 1s as 9s
+    },
+    "mnist-usps": {"later_adaptation.steps": 300, "synthetic_images": 8000},
 }
 
-BY_METHOD: dict[str, dict[str, Any]] = {
+# By backbone, or by method for those that have none. "adaptation.x" sets x in both the first and the later stages.
+BY_BASELINE: dict[str, dict[str, Any]] = {
     "source-only": {
         "backbone": None,
         "recognizer.batch_norm": False,  # the statistics of grey digits would mislead it on coloured ones
-        "first_adaptation.learning_rate": 1e-3,
-        "first_adaptation.momentum": 0.9,
-        "later_adaptation.learning_rate": 1e-3,
-        "later_adaptation.momentum": 0.9,
+        "adaptation.learning_rate": 1e-3,
+        "adaptation.momentum": 0.9,
+    },
+    "target-only": {"backbone": None, "adaptation.momentum": 0.9},
+    "dsn": {"backbone": None, "separation.reconstruction": 0.01, "separation.difference": 0.075},
+    "coral": {"adaptation.learning_rate": 2e-3, "adaptation.momentum": 0.9, "adaptation.alpha": 10.0},
+    "assoc": {
+        "recognizer.visit_weight": 0.5,
+        "first_adaptation.delay": 0.5,  # a walk needs codes that already mean something
+        "first_adaptation.ramp": False,
+        "adaptation.labelled_batch": 96,
+        "adaptation.target_batch": 128,  # and target images of every class to walk to
     },
 }
+
+# The winners of `make tune`, where they differ from the above.
+TUNED: dict[tuple[str, str], dict[str, Any]] = {}
+
+BY_ABLATION: dict[str, dict[str, Any]] = {
+    "concatenating": {"disentangler.decoder": "concatenating"},
+    "inverted": {"invert_source": True},
+    "never-renewed": {"renew": False},
+    "five-times": {f"{stage}.steps": 5 * PAPER[stage]["steps"] for stage in ("first_adaptation", "later_adaptation")},
+}
+
+
+def baseline_name(method: str, backbone: str | None) -> str:
+    """What a run is tuned as: DiDA and its control go by their backbone."""
+    return str(backbone) if method in ("dida", "control") else method
 
 
 def settings_for(task: str, method: str = "dida", changes: Mapping[str, Any] | None = None, **more: Any) -> Settings:
     """The published settings of a run, with changes such as `seed=1` or `{"later_adaptation.steps": 50}`."""
+    asked = {**(changes or {}), **more}
+    baseline = baseline_name(method, asked.get("backbone", PAPER["backbone"]))
+    layers = [
+        BY_TASK.get(task, {}),
+        BY_BASELINE.get(baseline, {}),
+        TUNED.get((task, baseline), {}),
+        TUNED.get((task, f"{baseline} {method}"), {}),
+        BY_ABLATION.get(str(asked.get("ablation")), {}),
+        asked,
+    ]
     values: dict[str, Any] = deepcopy(PAPER) | {"task": task, "method": method}
-    for path, value in {**BY_TASK.get(task, {}), **BY_METHOD.get(method, {}), **(changes or {}), **more}.items():
-        section, _, name = path.partition(".")
-        if name and isinstance(values.get(section), dict):
-            values[section][name] = value
-        else:
-            values[path] = value
+    for layer in layers:
+        for path, value in layer.items():
+            _assign(values, path, value)
     try:
         return Settings(**values)
     except ValidationError as error:
         raise DidaError(explain(error)) from None
+
+
+def _assign(values: dict[str, Any], path: str, value: Any) -> None:
+    section, _, name = path.partition(".")
+    sections = [key for key in (section, f"first_{section}", f"later_{section}") if isinstance(values.get(key), dict)]
+    for key in sections if name else []:
+        values[key][name] = value
+    if not (name and sections):
+        values[path] = value
 
 
 def explain(error: ValidationError) -> str:

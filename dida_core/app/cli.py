@@ -59,14 +59,14 @@ def train(
 
     settings = settings_for(task, method, dict(map(parse_change, changes or [])))
 
-    from dida_core.runs.grid import record_path
+    from dida_core.runs.publish import save_record
     from dida_core.runs.run import Run
 
     run = Run(settings, device).finish()
-    run.save(record_path(settings))
+    path = save_record(run)
     for row in run.record().rows():
         print(f"round {row['round']}: {row['accuracy']:.2f}% after {row['seconds']:.0f} s of training")
-    print(f"{run.trained} of {len(run.outcomes)} stages were trained. Record: {record_path(settings)}")
+    print(f"{run.trained} of {len(run.outcomes)} stages were trained. Record: {path}")
 
 
 @app.command()

@@ -33,10 +33,11 @@ def digest(*tensors: Tensor) -> str:
 
 
 def stage_key(parent: str, stage: Stage, settings: Settings) -> str:
+    sections = DEPENDS_ON[stage.name] | ({"separation", "disentangler"} if settings.method == "dsn" else set())
     ingredients = [
         [FORMAT, parent, stage.seed, stage.round, stage.name],
         stage.schedule and stage.schedule.model_dump(),
-        settings.model_dump(include=DEPENDS_ON[stage.name]),
+        settings.model_dump(include=sections),
         stage_fingerprint(stage.name, settings),
     ]
     return hashlib.sha256(json.dumps(ingredients, sort_keys=True).encode()).hexdigest()[:32]

@@ -13,7 +13,12 @@ PACKAGE = Path(__file__).parents[1]
 NOT_CODE = {"errors", "places", "recipes", "settings"}  # settings enter a key by value
 
 # Read at import: if a file is edited under a live kernel, the digest must still describe the code that is running.
-SOURCES = tuple(path.read_text("utf-8") for path in sorted(PACKAGE.glob("*.py")) if path.stem not in NOT_CODE)
+SOURCES = tuple(
+    path.read_text("utf-8")
+    for pattern in ("*.py", "baselines/*.py", "runs/probes.py")
+    for path in sorted(PACKAGE.glob(pattern))
+    if path.stem not in NOT_CODE
+)
 
 # The loop mentions every stage. These are the names that a stage of each kind never uses.
 UNUSED_BY = {
@@ -25,19 +30,19 @@ ALWAYS = ""  # the name of statements that define nothing, and so act on everyth
 
 
 def stage_fingerprint(stage: str, settings: Settings) -> str:
-    return _fingerprint(["iterate"], UNUSED_BY[stage], settings.backbone)
+    return _fingerprint(["iterate"], UNUSED_BY[stage], settings)
 
 
 def run_fingerprint(settings: Settings) -> str:
     """Covers the preparation of the data too, so that a record can be checked where the data is absent."""
-    unused = set() if settings.method == "dida" else UNUSED_BY["adapt"]
-    return _fingerprint(["iterate", "load_task"], unused | {"download", "published_at"}, settings.backbone)
+    roots, unused = (["measure_round", "embed"], set()) if settings.method == "dida" else ([], UNUSED_BY["adapt"])
+    return _fingerprint(["iterate", "load_task", *roots], unused | {"download", "published_at"}, settings)
 
 
-def _fingerprint(roots: Iterable[str], unused: set[str], backbone: str | None) -> str:
+def _fingerprint(roots: Iterable[str], unused: set[str], settings: Settings) -> str:
     definitions = _definitions(SOURCES)
     reached: set[str] = set()
-    pending = [ALWAYS, *roots, f"BACKBONES[{backbone!r}]"]
+    pending = [ALWAYS, *roots, f"BACKBONES[{settings.backbone!r}]", *(["DSN"] if settings.method == "dsn" else [])]
     while pending:
         name = pending.pop()
         if name in definitions and name not in reached | unused:

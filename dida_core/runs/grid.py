@@ -8,11 +8,32 @@ from dida_core.places import records_folder, runs_folder
 from dida_core.recipes import settings_for
 from dida_core.runs.fingerprint import run_fingerprint
 from dida_core.runs.records import read_record, run_name
-from dida_core.settings import Profile, Settings, TaskName
+from dida_core.settings import MAIN_TASK, Backbone, Profile, Settings, TaskName
 
 TASKS = {"demo": ["demo"], "full": [task for task in get_args(TaskName) if task != "demo"]}
 SEEDS = {"demo": [0], "full": [0, 1, 2]}
-METHODS = ["dida", "source-only", "control"]  # controls last, when the round 0 that they share is in the cache
+
+
+def cells(task: str) -> list[tuple[str, dict[str, str]]]:
+    """The methods that a task is run with. One that needs another's stages comes later, when they are in the cache."""
+    basic: list[tuple[str, dict[str, str]]] = [(name, {}) for name in ("target-only", "dida", "source-only", "control")]
+    if task == "demo":
+        return basic
+    others = [{"backbone": name} for name in get_args(Backbone) if name != "dann"]
+    every_task = [
+        *basic,
+        *(("control", other) for other in others),
+        ("dsn", {}),
+        ("dida", {"ablation": "concatenating"}),
+    ]
+    if task != MAIN_TASK["full"]:
+        return every_task
+    ablations = [
+        ("dida", {"ablation": "never-renewed"}),
+        ("control", {"backbone": "assoc", "ablation": "inverted"}),
+        ("control", {"ablation": "five-times"}),
+    ]
+    return [*every_task, *(("dida", other) for other in others), *ablations]
 
 
 def grid(profile: Profile, task: str | None = None, seeds: list[int] | None = None) -> list[Settings]:
@@ -20,18 +41,26 @@ def grid(profile: Profile, task: str | None = None, seeds: list[int] | None = No
         hint = f" For {task}, ask for PROFILE=full." if task in TASKS["full"] else ""
         raise DidaError(f"profile {profile} has no task {task!r}: it has {', '.join(TASKS[profile])}.{hint}")
     return [
-        settings_for(name, method, seed=seed)
+        settings_for(name, method, changes, seed=seed)
         for name in ([task] if task else TASKS[profile])
-        for method in METHODS
+        for method, changes in cells(name)
         for seed in dict.fromkeys(seeds or SEEDS[profile])
     ]
 
 
+def profile_of(settings: Settings) -> Profile:
+    return "demo" if settings.task == "demo" else "full"
+
+
+def is_published(settings: Settings) -> bool:
+    """A cell of the grid, with any seed. Other settings make a trial, which can't replace a result."""
+    return settings in grid(profile_of(settings), settings.task, [settings.seed])
+
+
 def record_path(settings: Settings) -> Path:
-    """Only a recipe's own settings are published. Any others make a trial, which can't replace a result."""
     name = run_name(settings.model_dump())
-    if settings == settings_for(settings.task, settings.method, seed=settings.seed):
-        return records_folder("demo" if settings.task == "demo" else "full") / f"{name}.json"
+    if is_published(settings):
+        return records_folder(profile_of(settings)) / f"{name}.json"
     return runs_folder() / "trials" / f"{name}_{settings.digest()}.json"
 
 

@@ -24,6 +24,7 @@ class Outcome(BaseModel):
     losses: dict[str, list[float]]  # each a mean over the steps since the one before
     steps: list[int]  # at which they were taken
     accuracy: float | None = None  # percent, after an adaptation stage
+    measures: dict[str, float] = {}  # whatever else was measured then: see `publish`
 
 
 class Record(BaseModel):
@@ -40,24 +41,25 @@ class Record(BaseModel):
         return run_name(self.settings)
 
     def rows(self) -> list[dict[str, Any]]:
-        """A row of `results.csv` for each round."""
-        run = {key: self.settings[key] for key in RUN}
+        """A row for each round."""
+        run = {key: self.settings[key] for key in RUN} | {"ablation": self.settings.get("ablation")}
         rows, seconds = [], 0.0
         for outcome in self.outcomes:
             seconds += outcome.seconds
             if outcome.accuracy is not None:
-                rows.append(run | {"round": outcome.round, "accuracy": outcome.accuracy, "seconds": round(seconds, 1)})
+                score = {"round": outcome.round, "accuracy": outcome.accuracy, "seconds": round(seconds, 1)}
+                rows.append(run | score | outcome.measures)
         return rows
 
     def save(self, path: Path) -> None:
         # An outcome to a line: small, and readable in a diff.
         head = json.dumps(self.model_dump(exclude={"outcomes"}), indent=1).removesuffix("\n}")
-        outcomes = ",\n  ".join(outcome.model_dump_json() for outcome in self.outcomes)
+        outcomes = ",\n  ".join(outcome.model_dump_json(exclude_defaults=True) for outcome in self.outcomes)
         write_text(path, f'{head},\n "outcomes": [\n  {outcomes}\n ]\n}}\n')
 
 
 def run_name(settings: dict[str, Any]) -> str:
-    parts = [settings[key] for key in ("task", "recipe", "method", "backbone")]
+    parts = [settings.get(key) for key in ("task", "recipe", "method", "backbone", "ablation")]
     return "_".join([*filter(None, parts), f"seed{settings['seed']}"])
 
 

@@ -49,7 +49,10 @@ def reproduce(
 ) -> None:
     wanted = {None: ("missing", "stale", "current"), "missing": ("missing",), "stale": ("missing", "stale")}[only]
     runs = [settings for settings in grid(profile, task, seeds) if not only or status(settings) in wanted]
-    train_all([(settings.task, settings.method, {"seed": settings.seed}) for settings in runs], jobs, device)
+    chosen = {"seed", "backbone", "ablation"}
+    train_all(
+        [(settings.task, settings.method, settings.model_dump(include=chosen)) for settings in runs], jobs, device
+    )
     _present(profile, {DRAWING: {"profile": profile, "publish": True}, TEACHING: {"device": device}}, at_once=1)
     if profile == "full":
         print(results.beside_published())

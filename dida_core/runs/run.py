@@ -10,22 +10,28 @@ from PIL import Image
 from torch import Tensor
 from tqdm import tqdm
 
+from dida_core.baselines.dsn import DSN
 from dida_core.data import Task, load_task
 from dida_core.engine import seeded
 from dida_core.errors import DidaError
-from dida_core.method import Labelled, Model, Stage, iterate, swap
+from dida_core.method import Labelled, Model, Recognizer, Stage, iterate, swap
 from dida_core.places import runs_folder
 from dida_core.runs import machine
 from dida_core.runs.cache import digest, load_or_train, stage_key
 from dida_core.runs.files import replacing
 from dida_core.runs.fingerprint import run_fingerprint
+from dida_core.runs.probes import percent
 from dida_core.runs.records import Outcome, Record, run_name
 from dida_core.settings import Settings
 
 
+def new_model(settings: Settings) -> Model:
+    return Model(settings, recognizer=DSN if settings.method == "dsn" else Recognizer)
+
+
 def accuracy(model: Model, data: Labelled) -> float:
     """In percent."""
-    return round(100 * int((model.recognizer.predict(data.images) == data.labels).sum()) / len(data.labels), 2)
+    return percent(model.recognizer.predict(data.images) == data.labels)
 
 
 class Run:
@@ -44,7 +50,8 @@ class Run:
         self._start()
 
     def _start(self) -> None:
-        self.model = Model(self.settings).to(self.device)
+        self.model = new_model(self.settings).to(self.device)
+        self.key = f"{self.data_digest} {machine.describe(self.device)} {torch.__version__}"  # then, the last stage's
         self.outcomes: list[Outcome] = []
         self.swaps: list[Tensor] = []  # of `pairs`, after each round's disentanglement
         self.trained = 0  # stages that did not come from the cache
@@ -55,12 +62,11 @@ class Run:
         plan = list(iterate(self.model, self.task.source, self.task.target, self.settings))
         if until:
             plan = plan[: [(stage.round, stage.name) for stage in plan].index(until) + 1]
-        key = f"{self.data_digest} {machine.describe(self.device)} {torch.__version__}"
         progress = _Progress(self.name, plan)
         try:
             for stage in plan:
-                key = stage_key(key, stage, self.settings)
-                path = runs_folder() / "stages" / f"{key}.safetensors"
+                self.key = stage_key(self.key, stage, self.settings)
+                path = runs_folder() / "stages" / f"{self.key}.safetensors"
                 outcome = load_or_train(path, stage, partial(self._train, stage, progress))
                 progress.finish(stage)
                 if stage.name == "adapt":
@@ -86,14 +92,16 @@ class Run:
                 outcome.losses.setdefault(name, []).append(float(f"{loss:.3g}"))
             progress.show(stage, steps)
 
-        start = time.perf_counter()
+        # One thread's processor time is the time on an idle machine, whatever else is running.
+        clock = time.process_time if self.device.type == "cpu" else time.perf_counter
+        start = clock()
         try:
             stage.run(watch)
         except DidaError as error:
             raise DidaError(f"{self.name}, round {stage.round}, {stage.name}: {error}") from None
         if self.device.type == "cuda":
             torch.cuda.synchronize(self.device)
-        outcome.seconds = round(time.perf_counter() - start, 2)
+        outcome.seconds = round(clock() - start, 2)
         outcome.peak_megabytes = machine.peak_megabytes()
         self.trained += 1
         return outcome

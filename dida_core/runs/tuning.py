@@ -1,4 +1,6 @@
-"""`make tune`: one list of candidates, tried on DiDA and on its control alike."""
+"""`make tune`: a list of candidates for each method, scored on validation images. DiDA and its control share theirs."""
+
+from typing import Any
 
 import pandas as pd
 
@@ -6,42 +8,61 @@ from dida_core.places import figures_folder
 from dida_core.recipes import settings_for
 from dida_core.runs.files import write_csv
 from dida_core.runs.grid import grid, record_path
-from dida_core.runs.records import read_record
+from dida_core.runs.records import RUN, read_record
 from dida_core.runs.reproduce import train_all
 
 SEED = 10  # not one that is reported
-METHODS = ["dida", "control"]
-# The methods share round 0 and the number of steps, so what each may choose is how it adapts afterwards.
-SEARCHED = ["learning_rate", "alpha", "momentum", "weight_decay"]
-CANDIDATES = [
-    (0.004, 1.0, 0.5, 0.01),
-    (0.001, 1.0, 0.5, 0.01),
-    (0.008, 1.0, 0.5, 0.01),
-    (0.004, 0.3, 0.5, 0.01),
-    (0.004, 3.0, 0.5, 0.01),
-    (0.004, 1.0, 0.0, 0.01),
-    (0.004, 1.0, 0.5, 0.3),
+
+
+def candidates(names: str, *rows: tuple[Any, ...]) -> list[dict[str, Any]]:
+    return [dict(zip(names.split(), row, strict=True)) for row in rows]
+
+
+# These two share round 0 and the number of steps, so what each may choose is how it adapts afterwards.
+AFTER_ROUND_0 = candidates(
+    "later_adaptation.learning_rate later_adaptation.alpha", (4e-3, 1.0), (1e-3, 1.0), (4e-3, 0.3), (4e-3, 3.0)
+)
+CORAL = candidates("recognizer.batch_norm adaptation.alpha", (True, 10.0), (False, 1.0), (False, 10.0))
+MMD = candidates("adaptation.momentum adaptation.alpha", (0.5, 1.0), (0.9, 1.0), (0.9, 4.0))
+ASSOC = candidates("adaptation.momentum recognizer.visit_weight", (0.9, 0.2), (0.9, 0.6), (0.5, 0.6))
+DSN = candidates("separation.reconstruction adaptation.alpha", (0.01, 0.25), (0.01, 1.0), (0.3, 1.0))
+SOURCE_ONLY = candidates("recognizer.batch_norm adaptation.learning_rate", (False, 1e-3), (False, 3e-3), (True, 1e-3))
+
+# Method, backbone, the rounds that a candidate is given, and the candidates.
+SEARCHES = [
+    ("dida", "dann", 2, AFTER_ROUND_0),
+    ("control", "dann", 2, AFTER_ROUND_0),
+    ("control", "assoc", 1, ASSOC),
+    ("control", "coral", 1, CORAL),
+    ("control", "mmd", 1, MMD),
+    ("dsn", None, 1, DSN),
+    ("source-only", None, 1, SOURCE_ONLY),
 ]
 
 
 def tune(task: str, jobs: int | None, device: str) -> None:
     grid("full", task)  # refuses an unknown task
     trials = [
-        (task, method, {"seed": SEED, "score_on": "validation"} | _as_changes(candidate))
-        for candidate in CANDIDATES
-        for method in METHODS
+        (
+            candidate,
+            (
+                task,
+                method,
+                {"seed": SEED, "score_on": "validation", "backbone": backbone, "rounds": rounds} | candidate,
+            ),
+        )
+        for method, backbone, rounds, tried in SEARCHES
+        for candidate in tried
     ]
-    train_all(trials, jobs, device)
+    train_all([trial for _, trial in trials], jobs, device)
 
     rows = []
-    for trial in trials:
+    for candidate, trial in trials:
         record = read_record(record_path(settings_for(*trial)))
-        chosen = {name: record.settings["later_adaptation"][name] for name in SEARCHED}
-        rows.append(record.rows()[-1] | chosen | {"code": record.code, "commit": record.outcomes[-1].commit})
-    table, path = pd.DataFrame(rows).drop(columns="seconds"), figures_folder("full") / "tuning" / f"{task}.csv"
+        row = {name: record.rows()[-1][name] for name in (*RUN, "round", "accuracy")}
+        row["candidate"] = " ".join(f"{name}={str(value).lower()}" for name, value in candidate.items())
+        rows.append(row | {"code": record.code, "commit": record.outcomes[-1].commit})
+    table, path = pd.DataFrame(rows), figures_folder("full") / "tuning" / f"{task}.csv"
     write_csv(path, table)
-    print(table.pivot(index=SEARCHED, columns="method", values="accuracy"), f"\nWritten to {path}")
-
-
-def _as_changes(candidate: tuple[float, ...]) -> dict[str, float]:
-    return {f"later_adaptation.{name}": value for name, value in zip(SEARCHED, candidate, strict=True)}
+    print(table[["method", "backbone", "candidate", "accuracy"]].fillna("").to_string(index=False))
+    print(f"Written to {path}")

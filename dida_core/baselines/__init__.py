@@ -1,0 +1,1 @@
+"""Methods that the paper compares with, where they need more than a domain loss."""
