@@ -22,16 +22,16 @@ def candidates(names: str, *rows: tuple[Any, ...]) -> list[dict[str, Any]]:
 AFTER_ROUND_0 = candidates(
     "later_adaptation.learning_rate later_adaptation.alpha", (4e-3, 1.0), (1e-3, 1.0), (4e-3, 0.3), (4e-3, 3.0)
 )
-CORAL = candidates("recognizer.batch_norm adaptation.alpha", (True, 10.0), (False, 1.0), (False, 10.0))
-MMD = candidates("adaptation.momentum adaptation.alpha", (0.5, 1.0), (0.9, 1.0), (0.9, 4.0))
+CORAL = candidates("recognizer.batch_norm adaptation.alpha", (True, 10.0), (False, 10.0), (False, 0.03))
+MMD = candidates("adaptation.momentum adaptation.alpha", (0.5, 1.0), (0.9, 1.0), (0.5, 3.0))
 ASSOC = candidates("adaptation.momentum recognizer.visit_weight", (0.9, 0.2), (0.9, 0.6), (0.5, 0.6))
 DSN = candidates("separation.reconstruction adaptation.alpha", (0.01, 0.25), (0.01, 1.0), (0.3, 1.0))
 SOURCE_ONLY = candidates("recognizer.batch_norm adaptation.learning_rate", (False, 1e-3), (False, 3e-3), (True, 1e-3))
 
 # Method, backbone, the rounds that a candidate is given, and the candidates.
 SEARCHES = [
-    ("dida", "dann", 2, AFTER_ROUND_0),
-    ("control", "dann", 2, AFTER_ROUND_0),
+    ("dida", "dann", 4, AFTER_ROUND_0),
+    ("control", "dann", 4, AFTER_ROUND_0),
     ("control", "assoc", 1, ASSOC),
     ("control", "coral", 1, CORAL),
     ("control", "mmd", 1, MMD),
