@@ -23,7 +23,7 @@ reproduce: $(READY)  ## Train, and run every notebook: [PROFILE=demo|full] [TASK
 figures: $(READY)  ## Redraw figures/ from the committed records
 	@$(BIN)/dida figures
 
-tune: $(READY)  ## Search the same settings for DiDA and its control: [TASK=] [JOBS=] [DEVICE=]
+tune: $(READY)  ## Search the settings of each method: [TASK=] [JOBS=] [DEVICE=]
 	@$(BIN)/dida tune $(call flag,TASK,task) $(call flag,JOBS,jobs) $(call flag,DEVICE,device)
 
 benchmark: $(READY) .venv-peers/.installed  ## Time us against skada and pytorch-adapt; needs an idle machine

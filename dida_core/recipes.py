@@ -77,7 +77,7 @@ BY_BASELINE: dict[str, dict[str, Any]] = {
     "dsn": {"backbone": None, "separation.reconstruction": 0.01, "separation.difference": 0.075},
     "coral": {"adaptation.learning_rate": 2e-3, "adaptation.momentum": 0.9, "adaptation.alpha": 10.0},
     "assoc": {
-        "recognizer.visit_weight": 0.5,
+        "recognizer.visit_weight": 0.6,
         "first_adaptation.delay": 0.5,  # a walk needs codes that already mean something
         "first_adaptation.ramp": False,
         "adaptation.labelled_batch": 96,
@@ -86,7 +86,18 @@ BY_BASELINE: dict[str, dict[str, Any]] = {
 }
 
 # The winners of `make tune`, where they differ from the above.
-TUNED: dict[tuple[str, str], dict[str, Any]] = {}
+TUNED: dict[tuple[str, str], dict[str, Any]] = {
+    ("mnist-mnistm", "assoc"): {"adaptation.momentum": 0.9, "recognizer.visit_weight": 0.2},
+    ("mnist-mnistm", "coral"): {"recognizer.batch_norm": False, "adaptation.alpha": 0.03},
+    ("mnist-mnistm", "source-only"): {"adaptation.learning_rate": 3e-3},
+    ("mnist-usps", "dann dida"): {"later_adaptation.alpha": 0.3},
+    ("mnist-usps", "coral"): {"recognizer.batch_norm": False},
+    ("mnist-usps", "dsn"): {"adaptation.alpha": 0.25},
+    ("mnist-usps", "source-only"): {"adaptation.learning_rate": 3e-3},
+    ("svhn-mnist", "dann dida"): {"later_adaptation.alpha": 0.3},
+    ("svhn-mnist", "dann control"): {"later_adaptation.learning_rate": 1e-3},
+    ("svhn-mnist", "source-only"): {"recognizer.batch_norm": True},
+}
 
 BY_ABLATION: dict[str, dict[str, Any]] = {
     "concatenating": {"disentangler.decoder": "concatenating"},

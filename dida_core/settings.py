@@ -10,6 +10,7 @@ Profile = Literal["demo", "full"]
 Method = Literal["dida", "control", "source-only", "target-only", "dsn"]
 Backbone = Literal["dann", "assoc", "coral", "mmd"]
 MAIN_TASK = {"demo": "demo", "full": "mnist-mnistm"}  # of each profile
+BACKBONE_NAMES = {"dann": "DANN", "assoc": "AssocDA", "coral": "CORAL", "mmd": "MMD"}  # those that are published
 BatchSize = Annotated[int, Field(ge=2)]  # batch normalisation needs two images
 
 

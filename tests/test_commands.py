@@ -47,6 +47,10 @@ def dida(monkeypatch, capsys):
         ("reproduce --profile full --task svhn-mnist", "train_32x32.mat is not in"),
         ("train mnist", "task cannot be 'mnist'"),
         ("train demo --method didda", "method cannot be 'didda'"),
+        ("train demo backbone=corral", "backbone cannot be 'corral'"),
+        ("train demo backbone=[1]", "backbone cannot be [1]"),
+        ("train demo ablation=longer", "ablation cannot be 'longer'"),
+        ("train demo adaptation.alfa=1", "there is no setting 'first_adaptation.alfa'"),
         ("train demo round=2", "there is no setting 'round'"),
         ("train demo later_adaptation.alfa=1", "there is no setting 'later_adaptation.alfa'"),
         ("train demo later.alpha=1", "there is no setting 'later.alpha'"),
@@ -108,14 +112,23 @@ def test_a_failed_job_does_not_stop_the_others_and_its_cause_is_told_once():
     assert "7 stages were trained now" in nbformat.writes(nbformat.read("2.ipynb", 4))
 
 
-@pytest.mark.parametrize(("only", "trained"), [(None, 3), ("stale", 2), ("missing", 1)])
+@pytest.mark.parametrize(("only", "trained"), [(None, 4), ("stale", 2), ("missing", 1)])
 def test_only_picks_runs_by_their_records(only, trained, monkeypatch):
-    states, asked = {"dida": "current", "control": "stale", "source-only": "missing"}, []
+    states, asked = {"target-only": "current", "dida": "current", "control": "stale", "source-only": "missing"}, []
     monkeypatch.setattr(reproduce, "status", lambda settings: states[settings.method])
     monkeypatch.setattr(reproduce, "train_all", lambda runs, jobs, device: asked.extend(runs))
     monkeypatch.setattr(reproduce, "_present", lambda *_, **__: None)
     reproduce.reproduce("demo", None, None, None, only, "cpu")
     assert {settings_for(*run).method for run in asked} == set(list(states)[-trained:])
+
+
+def test_the_jobs_of_the_full_profile_are_its_grid(monkeypatch):
+    asked = []
+    monkeypatch.setattr(reproduce, "train_all", lambda runs, jobs, device: asked.extend(runs))
+    monkeypatch.setattr(reproduce, "_present", lambda *_, **__: None)
+    monkeypatch.setattr(reproduce.results, "beside_published", str)
+    reproduce.reproduce("full", None, None, None, None, "cpu")
+    assert [settings_for(*run) for run in asked] == reproduce.grid("full")
 
 
 def test_tables_and_the_command_import_no_torch():

@@ -13,7 +13,7 @@ from PIL import Image
 from torchvision.datasets import USPS
 
 from dida_core import datasets
-from dida_core.data import blend, load_task, pad
+from dida_core.data import blend, load_labelled, load_task, pad
 from dida_core.datasets import DataFolder, published_at
 from dida_core.errors import DidaError
 
@@ -135,3 +135,19 @@ def test_a_failed_download_names_file_folder_and_address_and_leaves_nothing(
         DataFolder(tmp_path / "new").usps(train=False)
     assert all(part in str(error.value) for part in ("usps.t.bz2", str(tmp_path / "new"), publisher, cause))
     assert not list((tmp_path / "new").iterdir())
+
+
+def test_tuning_on_usps_scores_training_images_that_were_not_drawn(published_files, monkeypatch):
+    monkeypatch.setenv("DIDA_DATA", str(published_files))
+    numbers = np.arange(7291)  # in the place of labels, so that each image can be traced
+    monkeypatch.setattr(DataFolder, "usps", lambda self, train: (np.zeros((7291, 16, 16), np.uint8), numbers))
+    _, target, _, validation = load_labelled(tiny(changes={"score_on": "validation"}, task="mnist-usps"))
+    assert len(target.labels) == 1800
+    assert sorted(torch.cat([target.labels, validation.labels]).tolist()) == numbers.tolist()
+
+
+def test_inversion_changes_every_second_source_image_and_nothing_else():
+    plain, inverted = (load_task(tiny(changes={"ablation": name})) for name in (None, "inverted"))
+    assert torch.equal(inverted.source.images[::2], 255 - plain.source.images[::2])
+    assert torch.equal(inverted.source.images[1::2], plain.source.images[1::2])
+    assert torch.equal(inverted.target, plain.target)

@@ -9,9 +9,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from dida_core import engine, method
 from dida_core.errors import DidaError
-from dida_core.method import Model, iterate
+from dida_core.method import iterate
 from dida_core.runs.machine import find_device
-from dida_core.runs.run import Run
+from dida_core.runs.run import Run, new_model
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
@@ -45,17 +45,24 @@ def run_on_meta(settings, monkeypatch):
     monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda weight: None)
     monkeypatch.setattr(torch.optim, "AdamW", AdamOnMeta)
     monkeypatch.setattr(torch, "_fused_adamw_", lambda *_, **__: None)  # this one kernel has no meta version
-    model, task = Model(settings).to("meta"), noise_task().to(torch.device("meta"))
+    model, task = new_model(settings).to("meta"), noise_task().to(torch.device("meta"))
     for stage in iterate(model, task.source, task.target, settings):
         stage.run()
     return steps
 
 
-@pytest.mark.parametrize(("name", "stages"), [("dida", 5), ("control", 3), ("source-only", 3)])
-@pytest.mark.parametrize("standardize", [False, True])
-def test_no_step_reads_a_value_or_touches_the_host(name, stages, standardize, monkeypatch):
-    steps = run_on_meta(tiny(name, {"recognizer.standardize": standardize}), monkeypatch)
-    assert len(steps) == stages
+METHODS = [
+    *((name, {}) for name in ("dida", "control", "source-only", "dsn")),
+    *(("control", {"backbone": name}) for name in ("assoc", "coral", "mmd")),
+    ("dida", {"ablation": "concatenating"}),
+]
+
+
+@pytest.mark.parametrize(("name", "changes"), METHODS)
+@pytest.mark.parametrize("task", ["demo", "svhn-mnist"])
+def test_no_step_reads_a_value_or_touches_the_host(name, changes, task, monkeypatch):
+    steps = run_on_meta(tiny(name, changes, task), monkeypatch)
+    assert len(steps) == (5 if name == "dida" else 3)
     assert all(loss.is_meta for losses in steps for loss in losses.values())
 
 
@@ -125,3 +132,10 @@ def test_a_cuda_run_is_cached_apart_from_the_cpus():
     first, again, on_cpu = (Run(tiny(), device, noise_task()).finish() for device in ("cuda", "cuda", "cpu"))
     assert (first.trained, again.trained, on_cpu.trained) == (7, 0, 7)
     assert same(weights(first.model), weights(again.model))
+
+
+@needs_cuda
+@pytest.mark.parametrize(("name", "changes"), METHODS)
+def test_every_method_can_be_recorded_as_a_graph(name, changes):
+    run = Run(tiny(name, changes | {"adaptation.steps": 50}, "svhn-mnist"), "cuda", noise_task()).finish()
+    assert run.outcomes[-1].losses["class"][-1] < run.outcomes[0].losses["class"][0]

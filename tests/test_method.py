@@ -11,6 +11,7 @@ from dida_core.errors import DidaError
 from dida_core.method import Model, adapt, disentangle, iterate, swap, synthesize
 from dida_core.networks import to_images, to_pixels
 from dida_core.recipes import settings_for
+from dida_core.runs.run import new_model
 
 
 @pytest.fixture
@@ -19,7 +20,7 @@ def float32(monkeypatch):
 
 
 def plan(settings):
-    model, task = Model(settings), noise_task()
+    model, task = new_model(settings), noise_task()
     return model, list(iterate(model, task.source, task.target, settings))
 
 
@@ -35,8 +36,9 @@ def test_a_round_is_disentangle_synthesize_adapt():
 
 
 @pytest.mark.parametrize("task", ["demo", "mnist-mnistm", "mnist-usps", "svhn-mnist"])
-def test_the_control_has_the_same_round_0_steps_and_batches(task):
-    dida, control = (settings_for(task, name) for name in ("dida", "control"))
+@pytest.mark.parametrize("backbone", losses.BACKBONES)
+def test_the_control_has_the_same_round_0_steps_and_batches(task, backbone):
+    dida, control = (settings_for(task, name, backbone=backbone) for name in ("dida", "control"))
     assert (dida.recognizer, dida.first_adaptation) == (control.recognizer, control.first_adaptation)
     effort = [
         [
@@ -50,7 +52,7 @@ def test_the_control_has_the_same_round_0_steps_and_batches(task):
     assert {stage.name for stage in plan(control)[1]} == {"adapt"}
 
 
-@pytest.mark.parametrize("name", ["dida", "control", "source-only"])
+@pytest.mark.parametrize("name", ["dida", "control", "source-only", "dsn"])
 def test_a_stage_changes_its_product_and_nothing_else(name):
     """The cache saves only the product. This is also the proof that the common encoder is frozen."""
     model, stages = plan(tiny(name))
@@ -167,3 +169,53 @@ def test_the_method_imports_no_plumbing(name):
     imported = {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
     allowed = {f"dida_core.{module}" for module in ("engine", "errors", "losses", "networks", "settings")}
     assert {module for module in imported if module.startswith("dida_core")} <= allowed
+
+
+@pytest.mark.parametrize("backbone", losses.BACKBONES)
+def test_each_backbone_acts_on_the_encoder_in_the_loop(backbone):
+    def trained(alpha):
+        model, stages = plan(tiny(changes={"backbone": backbone, "later_adaptation.alpha": alpha}))
+        for stage in stages:
+            stage.run()
+        return weights(model.recognizer.common)
+
+    assert not same(trained(0.0), trained(1.0))
+
+
+def test_the_domain_loss_waits_for_its_delay():
+    def trained(**schedule):
+        changes = {f"first_adaptation.{name}": value for name, value in schedule.items()}
+        model, stages = plan(tiny(changes=changes | {"backbone": "mmd"}))
+        stages[0].run()
+        return weights(model)
+
+    assert same(trained(delay=0.8), trained(alpha=0.0))  # the last of four steps starts at 0.75
+    assert not same(trained(delay=0.75), trained(alpha=0.0))
+
+
+def test_a_set_that_is_never_renewed_is_still_trained_on():
+    stages = plan(tiny(changes={"ablation": "never-renewed"}))[1]
+    assert [stage.name for stage in stages] == ["adapt", "disentangle", "synthesize", "adapt", "adapt"]
+    assert stages[-1].work.args[-1] is stages[2].product
+
+
+def test_five_times_is_five_times_the_controls_steps():
+    usual, longer = (settings_for("mnist-mnistm", "control", ablation=name) for name in (None, "five-times"))
+    assert [5 * stage.schedule.steps for stage in plan(usual)[1]] == [stage.schedule.steps for stage in plan(longer)[1]]
+
+
+def test_balancing_draws_rare_classes_as_often_as_common_ones():
+    labels = torch.tensor([0] * 900 + [1] * 90 + [3] * 10)
+    shares = labels[method.rows_to_draw_from(labels, 4, balance=True)].bincount() / 10_000
+    assert shares.tolist() == pytest.approx([1 / 3, 1 / 3, 0, 1 / 3], abs=0.02)
+    assert method.rows_to_draw_from(labels, 4, balance=False).tolist() == list(range(1000))
+
+
+def test_dsn_trains_all_of_its_networks():
+    model, stages = plan(tiny("dsn", {"adaptation.weight_decay": 0.0}))
+    before = {name: weight.clone() for name, weight in model.recognizer.named_parameters()}
+    stages[0].run()
+    moved = {
+        name.split(".")[0] for name, weight in model.recognizer.named_parameters() if (weight != before[name]).any()
+    }
+    assert moved == {"common", "classifier", "domain_loss", "source_private", "target_private", "decoder"}

@@ -7,7 +7,10 @@ import pandas as pd
 import pytest
 from conftest import PROJECT
 
-from dida_core.report import manual, results, speed
+from dida_core.recipes import settings_for
+from dida_core.report import manual, results, speed, tables
+from dida_core.runs.grid import grid, status
+from dida_core.runs.tuning import SEARCHES
 
 NOTEBOOKS = sorted((PROJECT / "notebooks").glob("*.ipynb"))
 IGNORED = "nbval-ignore-output"
@@ -23,11 +26,29 @@ def code_cells(path):
 
 
 def test_the_tables_are_those_of_the_records():
-    for name, table in {
-        "results": results.results("full"),
-        "benchmark": speed.ratios(speed.benchmark_record()),
-    }.items():
-        assert (PROJECT / "figures" / f"{name}.csv").read_text() == table.to_csv(index=False, lineterminator="\n")
+    for name, table in (results.files("full") | {"benchmark.csv": speed.ratios(speed.benchmark_record())}).items():
+        assert (PROJECT / "figures" / name).read_text() == table.to_csv(index=False, lineterminator="\n")
+    for name, table, caption in [
+        ("table1", tables.table1, tables.caption1),
+        ("table2", tables.table2, tables.caption2),
+    ]:
+        for kind, text in tables.texts(table("full"), caption("full")).items():
+            assert (PROJECT / "figures" / f"{name}.{kind}").read_text("utf-8") == text
+            assert kind == "md" or text.isascii()
+
+
+def test_every_run_of_the_grid_has_a_record():
+    assert [settings for settings in grid("full") if status(settings) == "missing"] == []
+
+
+@pytest.mark.parametrize("task", results.tasks("full"))
+def test_every_method_runs_with_the_winner_of_its_search(task):
+    trials = pd.read_csv(PROJECT / "figures" / "tuning" / f"{task}.csv", keep_default_na=False)
+    for method, backbone, _, candidates in SEARCHES:
+        found = trials[(trials.method == method) & (trials.backbone == (backbone or ""))].accuracy
+        assert len(found) == len(candidates)
+        published = settings_for(task, method, backbone=backbone)
+        assert settings_for(task, method, candidates[found.argmax()], backbone=backbone) == published
 
 
 @pytest.mark.parametrize(

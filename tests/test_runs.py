@@ -18,9 +18,9 @@ from dida_core.method import Model, iterate
 from dida_core.recipes import settings_for
 from dida_core.runs import fingerprint
 from dida_core.runs.cache import stage_key
-from dida_core.runs.grid import record_path, status
+from dida_core.runs.grid import grid, record_path, status
 from dida_core.runs.records import read_record
-from dida_core.runs.run import Run
+from dida_core.runs.run import Run, new_model
 
 STAGES = 7  # of a tiny run
 
@@ -40,14 +40,15 @@ def shared(first, second):
     return len(set(first) & set(second))
 
 
-def test_target_labels_cannot_matter(published_files, tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", ["dida", "dsn", "target-only"])
+def test_target_labels_cannot_matter_except_to_target_only(name, published_files, tmp_path, monkeypatch):
     data = shutil.copytree(published_files, tmp_path / "data")
-    settings = tiny(task="mnist-usps")
+    settings = tiny(name, task="mnist-usps")
 
-    def from_an_empty_cache(name):
-        monkeypatch.setenv("DIDA_RUNS", name)
+    def from_an_empty_cache(folder):
+        monkeypatch.setenv("DIDA_RUNS", folder)
         run = Run(settings, "cpu").finish()
-        assert run.trained == STAGES
+        assert run.trained == len(run.outcomes)
         return run
 
     first = from_an_empty_cache("first")
@@ -58,8 +59,8 @@ def test_target_labels_cannot_matter(published_files, tmp_path, monkeypatch):
     second = from_an_empty_cache("second")
 
     assert first.task.files["usps.bz2"] != second.task.files["usps.bz2"]
-    assert same(weights(first.model), weights(second.model))
-    assert not same(weights(first.model), weights(Model(settings)))
+    assert same(weights(first.model), weights(second.model)) == (name != "target-only")
+    assert not same(weights(first.model), weights(new_model(settings)))
 
 
 def test_a_second_run_trains_nothing_and_has_the_same_record():
@@ -158,11 +159,16 @@ FIRST_STAGE_THAT_USES = {
     "synthetic_images": 2,
     "later_adaptation": 3,
     "later_disentanglement": 4,
+    "renew": 4,
     "rounds": STAGES,
+    "separation": STAGES,  # DSN's alone
+    "invert_source": STAGES,  # it acts through the digest of the data
 }
 
 
-@pytest.mark.parametrize(("name", "value"), [leaf for leaf in leaves(tiny().model_dump()) if type(leaf[1]) is not str])
+@pytest.mark.parametrize(
+    ("name", "value"), [leaf for leaf in leaves(tiny().model_dump()) if not isinstance(leaf[1], str | None)]
+)
 def test_every_setting_retrains_from_the_first_stage_that_uses_it(name, value):
     other = {bool: lambda: not value, int: lambda: value + 1, float: lambda: value + 0.01, list: lambda: [5, 5, 5]}
     changed = tiny(changes={name: other[type(value)]()})
@@ -185,7 +191,10 @@ def edit(monkeypatch, old, new):
         ("labels.copy_(source.labels[s])", "labels.copy_(source.labels[t])", 2),
         ("# one batch, so one set of batch statistics", "# another comment", STAGES),
         ("The DiDA loop.", "Another docstring.", STAGES),
-        ('{"dann": DANN}', '{"dann": DANN, "other": DomainLoss}\nclass Unused: pass', STAGES),
+        ('"mmd": MMD}', '"mmd": MMD, "other": DomainLoss}\nclass Unused: pass', STAGES),
+        ("(0.25, 0.5, 1, 2, 4)", "(1,)", STAGES),
+        ("- errors.mean(1)", "+ errors.mean(1)", STAGES),
+        ("NEIGHBOURS = 10", "NEIGHBOURS = 9", STAGES),
     ],
 )
 def test_changed_code_retrains_just_what_depends_on_it(monkeypatch, old, new, kept):
@@ -194,12 +203,33 @@ def test_changed_code_retrains_just_what_depends_on_it(monkeypatch, old, new, ke
     assert shared(before, keys(tiny())) == kept
 
 
+@pytest.mark.parametrize(
+    ("name", "changes", "kept"),
+    [
+        ("dida", {"backbone": "mmd"}, 0),
+        ("dida", {"ablation": "concatenating"}, 1),
+        ("dsn", {"separation.difference": 0.5}, 0),
+        ("dsn", {"disentangler.width": 8}, 0),
+    ],
+)
+def test_a_choice_of_parts_retrains_what_uses_them(name, changes, kept):
+    assert shared(keys(tiny(name)), keys(tiny(name, changes))) == kept
+
+
+def test_dsn_is_retrained_when_its_own_code_changes(monkeypatch):
+    before = keys(tiny("dsn"))
+    edit(monkeypatch, "- errors.mean(1)", "+ errors.mean(1)")
+    assert shared(before, keys(tiny("dsn"))) == 0
+
+
 def test_a_record_goes_stale_only_with_code_that_its_method_uses(monkeypatch):
     runs = [settings_for("demo", name) for name in ("dida", "control")]
     assert [status(settings) for settings in runs] == ["missing", "missing"]
     for settings in runs:
         Run(settings, "cpu", noise_task()).save(record_path(settings))
     assert [status(settings) for settings in runs] == ["current", "current"]
+    edit(monkeypatch, "NEIGHBOURS = 10", "NEIGHBOURS = 9")
+    assert [status(settings) for settings in runs] == ["stale", "current"]
     edit(monkeypatch, "reconstruction - beta", "reconstruction + beta")
     assert [status(settings) for settings in runs] == ["stale", "current"]
     edit(monkeypatch, "digits[rows] > 0", "digits[rows] > 9")
@@ -209,6 +239,12 @@ def test_a_record_goes_stale_only_with_code_that_its_method_uses(monkeypatch):
 def test_a_trial_cannot_replace_a_result():
     assert record_path(settings_for("mnist-usps", seed=4)).parent == Path.cwd() / "figures/records"
     assert record_path(settings_for("mnist-usps", rounds=1)).parent == Path.cwd() / "runs/trials"
+    assert record_path(settings_for("mnist-usps", "source-only", backbone="mmd")).parent == Path.cwd() / "runs/trials"
+
+
+def test_every_run_of_the_grid_has_a_record_of_its_own():
+    runs = grid("full")
+    assert len({record_path(settings) for settings in runs}) == len(runs)
 
 
 @pytest.mark.parametrize("section", ["first_adaptation", "later_disentanglement"])
@@ -240,7 +276,7 @@ def test_an_unreadable_record_is_named(text, message):
 
 def test_a_record_of_format_1_opens_whole():
     path = PROJECT / "tests" / "stored" / "record_format_1.json"
-    assert read_record(path).model_dump() == json.loads(path.read_text())
+    assert read_record(path).model_dump(exclude_unset=True) == json.loads(path.read_text())
 
 
 def test_the_scoring_labels_change_the_score_and_not_the_weights(monkeypatch):

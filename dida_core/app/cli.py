@@ -71,7 +71,7 @@ def train(
 
 @app.command()
 def tune(task: str = "mnist-mnistm", jobs: Jobs = None, device: Device = "auto") -> None:
-    """Try the same candidates on DiDA and its control, on validation images, and write figures/tuning/TASK.csv."""
+    """Try each method's candidate settings on validation images, and write figures/tuning/TASK.csv."""
     from dida_core.runs import tuning
 
     tuning.tune(task, jobs, device)

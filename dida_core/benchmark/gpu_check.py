@@ -12,12 +12,13 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from statistics import mean, stdev
+from statistics import mean
 from typing import Any
 
 from dida_core.errors import DidaError
 from dida_core.places import data_folder, figures_folder, home, records_folder
 from dida_core.recipes import settings_for
+from dida_core.report.verdict import spread
 from dida_core.runs import machine
 from dida_core.runs.files import write_text
 from dida_core.runs.fingerprint import run_fingerprint
@@ -51,12 +52,12 @@ def measure(task: str, device: str, short: dict[str, Any], full: dict[str, Any])
     published = [
         record.rows()[-1]["accuracy"]
         for record in read_records(records_folder("full"))
-        if record.name.startswith(f"{task}_paper_dida_dann") and record.machine["device"] == "cpu"
+        if record.name.startswith(f"{task}_paper_dida_dann_seed") and record.machine["device"] == "cpu"
     ]
     if len(published) > 1:
         ours = [row["accuracy"] for row in alone]
-        checks["the mean is within the spread of the CPU's seeds"] = abs(mean(ours) - mean(published)) <= max(
-            1, 2 * stdev(published)
+        checks["the mean is within the spread of the CPU's seeds"] = abs(mean(ours) - mean(published)) <= spread(
+            published
         )
     return {
         "format": 1,

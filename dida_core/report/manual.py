@@ -6,11 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from dida_core.places import figures_folder, home
-from dida_core.report import results, speed
-from dida_core.report.notebook import to_markdown
+from dida_core.places import home
+from dida_core.report import claims, paper, results, speed, tables, verdict
+from dida_core.report.tables import to_markdown
 from dida_core.runs.files import write_text
-from dida_core.settings import Adaptation
 
 GENERATED = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
@@ -19,36 +18,42 @@ def headline() -> str:
     return to_markdown(results.headline("full"))
 
 
-def runs() -> str:
-    records, rows = results.records("full"), []
-    for record in records:
-        last = record.rows()[-1]
-        rows.append(
-            {
-                "Task": last["task"],
-                "Method": last["method"],
-                "Seed": last["seed"],
-                "Accuracy, %": f"{last['accuracy']:.2f}",
-                "Training, s": f"{last['seconds']:.0f}",
-                "Peak memory, MB": max(outcome.peak_megabytes or 0 for outcome in record.outcomes),
-            }
-        )
-    machines = {"{processor}, {precision}, {threads} thread".format(**r.machine) for r in records}
-    return f"{to_markdown(pd.DataFrame(rows))}\n\nMeasured on: {'; '.join(sorted(machines))}."
+def table1() -> str:
+    return f"{to_markdown(tables.table1('full'))}\n\n{tables.caption1('full')}"
+
+
+def verdicts() -> str:
+    return f"{to_markdown(claims.all_claims())}\n\n{verdict.RULE}"
+
+
+def costs() -> str:
+    scores, records = results.Scores("full"), results.records("full")
+    minutes = pd.DataFrame(
+        {"Minutes a run": title}
+        | {results.TASK_NAMES[task]: f"{scores(task, *cell, of='seconds').mean() / 60:.1f}" for task in paper.TASKS}
+        for title, cell in tables.ROWS.values()
+    )
+    hours = sum(record.rows()[-1]["seconds"] for record in records) / 3600
+    memory = max(outcome.peak_megabytes or 0 for record in records for outcome in record.outcomes)
+    machines = sorted({"{processor}, {precision}, {threads} thread".format(**record.machine) for record in records})
+    return (
+        f"{to_markdown(minutes)}\n\nAll {len(records)} runs, with the ablations, take {hours:.1f} hours of one core, "
+        f"and none holds more than {memory:,} MB. Measured on: {'; '.join(machines)}."
+    )
 
 
 def tuning() -> str:
-    table = pd.read_csv(figures_folder("full") / "tuning" / "mnist-mnistm.csv")
-    searched = [name for name in table if name in Adaptation.model_fields]
-    scores = table.pivot(index=searched, columns="method", values="accuracy").map("{:.1f}".format)
-    return to_markdown(scores.rename(columns=results.METHOD_NAMES).reset_index())
+    return to_markdown(tables.tuning())
 
 
 def benchmark() -> str:
-    return to_markdown(speed.readable(speed.ratios(speed.benchmark_record())))
+    record = speed.benchmark_record()
+    return f"{to_markdown(speed.readable(speed.ratios(record)))}\n\n{speed.caveat(record)}".strip()
 
 
-PARTS: dict[str, Callable[[], str]] = {part.__name__: part for part in (headline, runs, tuning, benchmark)}
+PARTS: dict[str, Callable[[], str]] = {
+    part.__name__: part for part in (headline, table1, verdicts, costs, tuning, benchmark)
+}
 
 
 def pages() -> list[Path]:

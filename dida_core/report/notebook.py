@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from dida_core.errors import DidaError
 from dida_core.recipes import explain
+from dida_core.report.tables import to_markdown
 from dida_core.settings import Method, Profile, Section, TaskName
 
 
@@ -48,10 +49,6 @@ def say(text: str) -> None:
 def show_source(*things: Any) -> None:
     """The library's own code, so that the text around it can't drift unnoticed."""
     say("```python\n" + "\n\n".join(inspect.getsource(thing) for thing in things) + "```")
-
-
-def to_markdown(table: pd.DataFrame) -> str:
-    return table.to_markdown(index=False, disable_numparse=True)
 
 
 def show_table(table: pd.DataFrame) -> None:

@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MultipleLocator
 
 from dida_core.places import figures_folder
 from dida_core.report.results import METHOD_NAMES
+from dida_core.report.verdict import spread
 from dida_core.runs.files import replacing
 from dida_core.runs.records import Outcome
 
@@ -18,6 +20,7 @@ from dida_core.runs.records import Outcome
 BLUE, ORANGE, GREEN, RED, PURPLE, GREY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#666666"
 METHOD_STYLES = {"dida": (BLUE, "o"), "control": (ORANGE, "s"), "source-only": (GREY, "^")}
 DEMO_MARK = "Demo: small data and short training, not the published result"
+MIXED_MARK = "Demo: only the part titled “demo” was trained here; the rest is drawn from the published records"
 
 plt.rcParams.update(
     {
@@ -48,11 +51,11 @@ def as_array(images: Any) -> np.ndarray:
     return np.asarray(images.cpu() if hasattr(images, "cpu") else images)
 
 
-def image_rows(rows: Mapping[str, Any], titles: Sequence[str] = ()) -> None:
+def image_rows(rows: Mapping[str, Any], titles: Sequence[str] = (), axes: Axes | None = None) -> None:
     """Rows of uint8 images, each under its name, with optional titles over the columns."""
     strips = [np.pad(as_array(row), [(0, 0), (1, 1), (1, 1), (0, 0)], constant_values=255) for row in rows.values()]
     count, size = strips[0].shape[:2]
-    _, axes = plt.subplots(figsize=(1.5 + 0.55 * count, 0.3 + 0.55 * len(rows)))
+    axes = axes or plt.subplots(figsize=(1.5 + 0.55 * count, 0.3 + 0.55 * len(rows)))[1]
     axes.imshow(np.vstack([np.hstack(list(strip)) for strip in strips]), interpolation="nearest")
     axes.set_yticks(size * (np.arange(len(rows)) + 0.5), list(rows))
     axes.set_xticks(size * (np.arange(len(titles)) + 0.5), titles)
@@ -71,13 +74,21 @@ def loss_curves(outcome: Outcome, chance: Mapping[str, float]) -> None:
             axes.legend(loc="lower right")
 
 
+def over_rounds(axes: Axes, rows: pd.DataFrame, of: str, **style: Any) -> None:
+    """The mean over seeds, in a band as wide as the seeds' spread."""
+    by_round = rows.reindex(columns=["round", of]).dropna().groupby("round")[of]
+    mean, half = by_round.mean(), by_round.apply(spread) / 2
+    (line,) = axes.plot(mean, markersize=4, **style)
+    if len(mean) and by_round.size().min() > 1:
+        axes.fill_between(mean.index, mean - half, mean + half, color=line.get_color(), alpha=0.2, linewidth=0)
+    axes.set(xlabel="round")
+    axes.xaxis.set_major_locator(MultipleLocator(1))
+    axes.grid(visible=True, axis="y", alpha=0.3)
+
+
 def accuracy_by_round(axes: Axes, table: pd.DataFrame, methods: Iterable[str]) -> None:
-    """Each method's mean over seeds, in a band of one standard deviation."""
     for method in methods:
-        by_round = table[table.method == method].groupby("round").accuracy
-        mean, deviation = by_round.mean(), by_round.std().fillna(0)
         colour, marker = METHOD_STYLES[method]
-        axes.plot(mean, color=colour, marker=marker, label=METHOD_NAMES[method])
-        axes.fill_between(mean.index, mean - deviation, mean + deviation, color=colour, alpha=0.2, linewidth=0)
-    axes.set(xlabel="round", ylabel="target accuracy (%)", xticks=sorted(set(table["round"])))
-    axes.grid(axis="y", alpha=0.3)
+        rows = table[table.method == method]
+        over_rounds(axes, rows, "accuracy", color=colour, marker=marker, label=METHOD_NAMES[method])
+    axes.set(ylabel="target accuracy (%)")

@@ -8,7 +8,9 @@ import pandas as pd
 
 from dida_core.errors import DidaError
 from dida_core.places import figures_folder
+from dida_core.recipes import settings_for
 from dida_core.runs.files import write_csv
+from dida_core.runs.fingerprint import run_fingerprint
 
 FORMAT = 1
 
@@ -19,6 +21,14 @@ def benchmark_record() -> dict[str, Any]:
     if record["format"] > FORMAT:
         raise DidaError(f"{path} has format {record['format']}, and this release reads up to {FORMAT}: upgrade")
     return record
+
+
+def caveat(record: dict[str, Any]) -> str:
+    """Empty while the benchmark is of the recipe and code as they stand."""
+    settings = settings_for(record["settings"]["task"])
+    if (record["settings"], record["code"]) == (settings.model_dump(), run_fingerprint(settings)):
+        return ""
+    return f"This benchmark is of commit {record['commit'][:7]}; the recipe or the training code has changed since."
 
 
 def seconds_to(curve: dict[str, Any], accuracy: float) -> float:

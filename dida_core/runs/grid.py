@@ -8,7 +8,7 @@ from dida_core.places import records_folder, runs_folder
 from dida_core.recipes import settings_for
 from dida_core.runs.fingerprint import run_fingerprint
 from dida_core.runs.records import read_record, run_name
-from dida_core.settings import MAIN_TASK, Backbone, Profile, Settings, TaskName
+from dida_core.settings import BACKBONE_NAMES, MAIN_TASK, Profile, Settings, TaskName
 
 TASKS = {"demo": ["demo"], "full": [task for task in get_args(TaskName) if task != "demo"]}
 SEEDS = {"demo": [0], "full": [0, 1, 2]}
@@ -19,7 +19,7 @@ def cells(task: str) -> list[tuple[str, dict[str, str]]]:
     basic: list[tuple[str, dict[str, str]]] = [(name, {}) for name in ("target-only", "dida", "source-only", "control")]
     if task == "demo":
         return basic
-    others = [{"backbone": name} for name in get_args(Backbone) if name != "dann"]
+    others = [{"backbone": name} for name in BACKBONE_NAMES if name != "dann"]
     every_task = [
         *basic,
         *(("control", other) for other in others),

@@ -28,12 +28,18 @@ def save_record(run: Run) -> Path:
         if points := found["points"]:
             lines = [",".join(points[0]), *(",".join(map(str, point.values())) for point in points)]
             write_text(path.with_suffix(".tsne.csv"), "\n".join(lines) + "\n")
-    if run.settings.task in MAIN_TASK.values():
-        images, labels = run.task.scoring
-        hits = run.model.recognizer.predict(images) == labels
-        run.outcomes[-1].measures |= {name: percent(hits[rows]) for name, rows in by_contrast(images).items()}
+    run.outcomes[-1].measures |= accuracy_by_group(run)
     run.save(path)
     return path
+
+
+def accuracy_by_group(run: Run) -> dict[str, float]:
+    """Where a model fails: on which digits and, among blended images, at which contrasts."""
+    images, labels = run.task.scoring
+    hits = run.model.recognizer.predict(images) == labels
+    groups: dict[str, Any] = {f"digit_{digit}": labels == digit for digit in labels.unique().tolist()}
+    groups |= by_contrast(images) if run.settings.task in MAIN_TASK.values() else {}
+    return {name: percent(hits[rows]) for name, rows in groups.items()}
 
 
 def judge_of(settings: Settings) -> Settings:
