@@ -55,7 +55,12 @@ PAPER: dict[str, Any] = {
 }
 
 BY_TASK: dict[str, dict[str, Any]] = {
-    "demo": {"later_adaptation.steps": 350, "later_disentanglement.steps": 250, "synthetic_images": 8000},
+    "demo": {
+        "first_adaptation.steps": 500,
+        "later_adaptation.steps": 350,
+        "later_disentanglement.steps": 250,
+        "synthetic_images": 8000,
+    },
     "svhn-mnist": {
         "recognizer.standardize": True,
         "first_adaptation.steps": 1500,

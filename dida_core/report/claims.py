@@ -3,7 +3,7 @@
 import pandas as pd
 
 from dida_core.report.paper import FIGURE_3, QUOTED, TABLE_2, TASKS
-from dida_core.report.results import TASK_NAMES, Scores
+from dida_core.report.results import TASK_NAMES, Scores, mean_and_deviation
 from dida_core.report.verdict import exceeds, worst
 from dida_core.settings import BACKBONE_NAMES, MAIN_TASK
 
@@ -16,8 +16,12 @@ def _mean(values: pd.Series, layout: str = ".1f") -> str:
     return "not run" if values.empty else format(values.mean(), layout)
 
 
+def _arrow(before: pd.Series, after: pd.Series) -> str:
+    return f"{mean_and_deviation(before)} → {mean_and_deviation(after)}"
+
+
 def _rises(claim: str, paper: str, before: pd.Series, after: pd.Series) -> Claim:
-    return claim, paper, f"{_mean(before)} → {_mean(after)}", exceeds(after, before)
+    return claim, paper, _arrow(before, after), exceeds(after, before)
 
 
 def _quoted(figures: dict[str, float]) -> str:
@@ -101,7 +105,7 @@ def style(scores: Scores) -> list[Claim]:
 def overfitting(scores: Scores) -> list[Claim]:
     first, last = scores(MAIN, "control", "coral", at=0), scores(MAIN, "control", "coral")
     claim = "CORAL without DiDA overfits (falls after round 0)"
-    return [(claim, NO_FIGURE, f"{_mean(first)} → {_mean(last)}", exceeds(first, last))]
+    return [(claim, NO_FIGURE, _arrow(first, last), exceeds(first, last))]
 
 
 def as_table(claims: list[Claim]) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""Save a finished run's record. A published DiDA run is measured first, which takes a judge and some probes."""
+"""Save a finished run's record. A published run of DiDA with DANN is measured first, by a judge and probes."""
 
 import hashlib
 import json
@@ -20,7 +20,7 @@ from dida_core.settings import MAIN_TASK, Settings
 
 def save_record(run: Run) -> Path:
     path = record_path(run.settings)
-    if run.settings.method == "dida" and is_published(run.settings):
+    if (run.settings.method, run.settings.backbone) == ("dida", "dann") and is_published(run.settings):
         found = measured(run)
         for outcome in run.outcomes:
             if outcome.stage == "adapt" and outcome.round:
@@ -59,7 +59,7 @@ def _measure(replay: Run) -> dict[str, Any]:
     settings = replay.settings
     judge = Run(judge_of(settings), str(replay.device)).finish().model.recognizer
     splits = load_labelled(settings)
-    in_figure_6 = settings.task in MAIN_TASK.values() and settings.backbone == "dann" and not settings.ablation
+    in_figure_6 = settings.task in MAIN_TASK.values() and not settings.ablation
     rounds, points = [], []
     for outcome in replay.stages():
         if outcome.stage == "adapt" and outcome.round:
