@@ -95,6 +95,13 @@ def test_a_notebook_is_committed_executed_and_clean(path):
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_no_compared_cell_can_train(path):
+    """With a warm cache such a cell passes nbval. With an empty one, its progress bar fails it."""
+    compared = [cell.source for cell in code_cells(path) if IGNORED not in cell.metadata.get("tags", [])]
+    assert [cell for cell in compared if re.search(r"\.stages\(|(?<!plots)\.finish\(|save_record\(", cell)] == []
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_nbval_compares_most_of_a_notebook(path):
     ignored = [IGNORED in cell.metadata.get("tags", []) for cell in code_cells(path)]
     assert sum(ignored) <= 0.35 * len(ignored)
