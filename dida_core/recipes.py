@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from dida_core.errors import DidaError
-from dida_core.settings import Settings
+from dida_core.settings import WITH_BACKBONE, Settings
 
 _ADAPTATION = {
     "momentum": 0.5,  # the usual 0.9 suits an adversarial game much less
@@ -70,6 +70,34 @@ BY_TASK: dict[str, dict[str, Any]] = {
     "mnist-usps": {"later_adaptation.steps": 300, "synthetic_images": 8000},
 }
 
+# Recipe `plus` is the same for every task, but for its steps. It starts from PAPER, and has nothing of BY_TASK.
+PLUS: dict[str, Any] = {
+    "recognizer.channels": [32, 64, 128],
+    "recognizer.common_size": 48,
+    "recognizer.standardize": True,
+    "encoding": {"deeper": True, "warp": 0.15},
+    "adaptation.balance": True,
+    "first_adaptation.steps": 1200,
+    "later_adaptation.steps": 800,
+    "later_adaptation.learning_rate": 3e-3,
+    "later_adaptation.labelled_batch": 64,
+    "later_adaptation.alpha": 0.3,
+    "self_training": {
+        "from_round": 2,  # a teacher would set in stone what round 1 has yet to put right
+        "information": 0.3,
+        "pseudo_labels": 1.0,
+        "threshold": 0.9,
+        "averaging": 0.99,
+        "rebalance": True,
+    },
+    "first_disentanglement.steps": 800,
+    "later_disentanglement.steps": 250,
+    "texture": 1.5,
+    "synthetic_images": 16_000,
+}
+SMALL_TASKS = ("demo", "mnist-usps")  # of a few thousand images
+PLUS_WHEN_SMALL = {"first_adaptation.steps": 400, "later_adaptation.steps": 350}
+
 # By backbone, or by method for those that have none. "adaptation.x" sets x in both the first and the later stages.
 BY_BASELINE: dict[str, dict[str, Any]] = {
     "source-only": {
@@ -77,6 +105,16 @@ BY_BASELINE: dict[str, dict[str, Any]] = {
         "recognizer.batch_norm": False,  # the statistics of grey digits would mislead it on coloured ones
         "adaptation.learning_rate": 1e-3,
         "adaptation.momentum": 0.9,
+    },
+    "importance": {
+        "weighting": {"steps": 600, "learning_rate": 2e-3, "momentum": 0.9, "weight_decay": 0.01}
+        | {"batch": 64, "folds": 3}
+    },
+    "cyclegan": {
+        "backbone": None,
+        "adaptation.momentum": 0.9,
+        "translation": {"steps": 2400, "learning_rate": 2e-3, "momentum": 0.5, "weight_decay": 0.0}
+        | {"batch": 16, "width": 16, "cycle": 0.3, "identity": 0.05},
     },
     "target-only": {"backbone": None, "adaptation.momentum": 0.9},
     "dsn": {"backbone": None, "separation.reconstruction": 0.01, "separation.difference": 0.075},
@@ -104,39 +142,58 @@ TUNED: dict[tuple[str, str], dict[str, Any]] = {
     ("svhn-mnist", "source-only"): {"recognizer.batch_norm": True},
 }
 
+TUNED_PLUS: dict[str, dict[str, Any]] = {}  # by method
+
 BY_ABLATION: dict[str, dict[str, Any]] = {
     "concatenating": {"disentangler.decoder": "concatenating"},
     "inverted": {"invert_source": True},
     "never-renewed": {"renew": False},
     "five-times": {f"{stage}.steps": 5 * PAPER[stage]["steps"] for stage in ("first_adaptation", "later_adaptation")},
+    "separate-encoders": {"separate_encoders": True},
+    "augmented": {"encoding": PLUS["encoding"] | {"deeper": False}},
+    # Recipe `plus`, less one ingredient.
+    "no-warp": {"encoding.warp": 0.0},
+    "shallow": {"encoding.deeper": False},
+    "no-standardizing": {"recognizer.standardize": False},
+    "no-information": {"self_training.information": 0.0},
+    "no-pseudo-labels": {"self_training.pseudo_labels": 0.0},
+    "no-averaging": {"self_training.averaging": 0.0},
+    "no-rebalancing": {"self_training.rebalance": False},
+    "no-texture": {"texture": 0.0},
 }
 
 
 def baseline_name(method: str, backbone: str | None) -> str:
     """What a run is tuned as: DiDA and its control go by their backbone."""
-    return str(backbone) if method in ("dida", "control") else method
+    return str(backbone) if method in WITH_BACKBONE else method
 
 
 def settings_for(task: str, method: str = "dida", changes: Mapping[str, Any] | None = None, **more: Any) -> Settings:
     """The published settings of a run, with changes such as `seed=1` or `{"later_adaptation.steps": 50}`."""
     asked = {**(changes or {}), **more}
-    baseline = baseline_name(method, asked.get("backbone", PAPER["backbone"]))
-    layers = [
-        BY_TASK.get(task, {}),
-        BY_BASELINE.get(baseline, {}),
-        TUNED.get((task, baseline), {}),
-        TUNED.get((task, f"{baseline} {method}"), {}),
-        BY_ABLATION.get(str(asked.get("ablation")), {}),
-        asked,
-    ]
+    ablation = asked.get("ablation")
+    if ablation not in [None, *BY_ABLATION]:
+        raise DidaError(f"ablation cannot be {ablation!r}: it should be one of {', '.join(BY_ABLATION)}")
+    if asked.get("recipe") == "plus":
+        layers = [PLUS, PLUS_WHEN_SMALL if task in SMALL_TASKS else {}, TUNED_PLUS.get(method, {})]
+    else:
+        layers = _paper_layers(task, method, asked.get("backbone", PAPER["backbone"]))
     values: dict[str, Any] = deepcopy(PAPER) | {"task": task, "method": method}
-    for layer in layers:
+    for layer in [*layers, BY_ABLATION[ablation] if ablation else {}, asked]:
         for path, value in layer.items():
-            _assign(values, path, value)
+            _assign(values, path, deepcopy(value))
     try:
         return Settings(**values)
     except ValidationError as error:
         raise DidaError(explain(error)) from None
+
+
+def _paper_layers(task: str, method: str, backbone: str | None) -> list[dict[str, Any]]:
+    if method == "importance":  # it differs from source-only in its weights alone
+        return [*_paper_layers(task, "source-only", None), BY_BASELINE[method]]
+    baseline = baseline_name(method, backbone)
+    tuned = [TUNED.get((task, name), {}) for name in (baseline, f"{baseline} {method}")]
+    return [BY_TASK.get(task, {}), BY_BASELINE.get(baseline, {}), *tuned]
 
 
 def _assign(values: dict[str, Any], path: str, value: Any) -> None:

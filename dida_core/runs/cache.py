@@ -14,13 +14,16 @@ from dida_core.method import Stage
 from dida_core.runs.files import replacing
 from dida_core.runs.fingerprint import stage_fingerprint
 from dida_core.runs.records import FORMAT, Outcome
+from dida_core.runs.variants import variant
 from dida_core.settings import Settings
 
 # Beside its own schedule and, through its parent's key, all that earlier stages depend on.
-DEPENDS_ON = {
+DEPENDS_ON: dict[str, set[str]] = {
     "adapt": {"recognizer", "backbone"},
     "disentangle": {"disentangler"},
-    "synthesize": {"synthetic_images"},
+    "synthesize": {"synthetic_images", "texture"},
+    "weigh": {"recognizer"},
+    "translate": set(),
 }
 
 
@@ -33,7 +36,7 @@ def digest(*tensors: Tensor) -> str:
 
 
 def stage_key(parent: str, stage: Stage, settings: Settings) -> str:
-    sections = DEPENDS_ON[stage.name] | ({"separation", "disentangler"} if settings.method == "dsn" else set())
+    sections = DEPENDS_ON[stage.name] | (variant(settings).adaptation_uses if stage.name == "adapt" else set())
     ingredients = [
         [FORMAT, parent, stage.seed, stage.round, stage.name],
         stage.schedule and stage.schedule.model_dump(),

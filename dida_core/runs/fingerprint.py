@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
+from dida_core.runs.variants import variant
 from dida_core.settings import Settings
 
 PACKAGE = Path(__file__).parents[1]
@@ -30,19 +31,20 @@ ALWAYS = ""  # the name of statements that define nothing, and so act on everyth
 
 
 def stage_fingerprint(stage: str, settings: Settings) -> str:
-    return _fingerprint(["iterate"], UNUSED_BY[stage], settings)
+    return _fingerprint([], UNUSED_BY.get(stage, UNUSED_BY["adapt"]), settings)
 
 
 def run_fingerprint(settings: Settings) -> str:
     """Covers the preparation of the data too, so that a record can be checked where the data is absent."""
     roots, unused = (["measure_round", "embed"], set()) if settings.method == "dida" else ([], UNUSED_BY["adapt"])
-    return _fingerprint(["iterate", "load_task", *roots], unused | {"download", "published_at"}, settings)
+    return _fingerprint(["load_task", *roots], unused | {"download", "published_at"}, settings)
 
 
 def _fingerprint(roots: Iterable[str], unused: set[str], settings: Settings) -> str:
     definitions = _definitions(SOURCES)
     reached: set[str] = set()
-    pending = [ALWAYS, *roots, f"BACKBONES[{settings.backbone!r}]", *(["DSN"] if settings.method == "dsn" else [])]
+    own = [path.partition(":")[2] for path in variant(settings)[:2]]
+    pending = [ALWAYS, "iterate", *own, *roots, f"BACKBONES[{settings.backbone!r}]"]
     while pending:
         name = pending.pop()
         if name in definitions and name not in reached | unused:

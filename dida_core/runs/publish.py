@@ -20,7 +20,7 @@ from dida_core.settings import MAIN_TASK, Settings
 
 def save_record(run: Run) -> Path:
     path = record_path(run.settings)
-    if (run.settings.method, run.settings.backbone) == ("dida", "dann") and is_published(run.settings):
+    if run.name.startswith(f"{run.settings.task}_paper_dida_dann") and is_published(run.settings):
         found = measured(run)
         for outcome in run.outcomes:
             if outcome.stage == "adapt" and outcome.round:

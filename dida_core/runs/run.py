@@ -4,17 +4,17 @@ import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 
 import torch
 from PIL import Image
 from torch import Tensor
 from tqdm import tqdm
 
-from dida_core.baselines.dsn import DSN
 from dida_core.data import Task, load_task
 from dida_core.engine import seeded
 from dida_core.errors import DidaError
-from dida_core.method import Labelled, Model, Recognizer, Stage, iterate, swap
+from dida_core.method import Labelled, Model, Stage, swap
 from dida_core.places import runs_folder
 from dida_core.runs import machine
 from dida_core.runs.cache import digest, load_or_train, stage_key
@@ -22,11 +22,16 @@ from dida_core.runs.files import replacing
 from dida_core.runs.fingerprint import run_fingerprint
 from dida_core.runs.probes import percent
 from dida_core.runs.records import Outcome, Record, run_name
+from dida_core.runs.variants import variant
 from dida_core.settings import Settings
 
 
 def new_model(settings: Settings) -> Model:
-    return Model(settings, recognizer=DSN if settings.method == "dsn" else Recognizer)
+    return Model(settings, recognizer=resolve_name(variant(settings).recognizer))
+
+
+def stages_of(model: Model, task: Task, settings: Settings) -> list[Stage]:
+    return list(resolve_name(variant(settings).loop)(model, task.source, task.target, settings))
 
 
 def accuracy(model: Model, data: Labelled) -> float:
@@ -59,7 +64,7 @@ class Run:
     def stages(self, until: tuple[int, str] | None = None) -> Iterator[Outcome]:
         """From a new model, yield each stage's outcome, up to a (round, stage) such as `(1, "disentangle")`."""
         self._start()
-        plan = list(iterate(self.model, self.task.source, self.task.target, self.settings))
+        plan = stages_of(self.model, self.task, self.settings)
         if until:
             plan = plan[: [(stage.round, stage.name) for stage in plan].index(until) + 1]
         progress = _Progress(self.name, plan)
