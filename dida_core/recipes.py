@@ -113,8 +113,9 @@ BY_BASELINE: dict[str, dict[str, Any]] = {
     "cyclegan": {
         "backbone": None,
         "adaptation.momentum": 0.9,
-        "translation": {"steps": 2400, "learning_rate": 2e-3, "momentum": 0.5, "weight_decay": 0.0}
-        | {"batch": 16, "width": 16, "cycle": 0.3, "identity": 0.05},
+        "translation": {"steps": 1600, "learning_rate": 1e-3, "momentum": 0.5, "weight_decay": 0.0}
+        # A grey digit can't hold a target image's colours, so that round trip is asked for less.
+        | {"batch": 16, "width": 16, "source_cycle": 1.0, "target_cycle": 0.1, "identity": 0.1},
     },
     "target-only": {"backbone": None, "adaptation.momentum": 0.9},
     "dsn": {"backbone": None, "separation.reconstruction": 0.01, "separation.difference": 0.075},

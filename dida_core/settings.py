@@ -131,7 +131,8 @@ class Translation(Training):
 
     batch: PositiveInt  # from each domain
     width: PositiveInt  # the channels of each network's first layer
-    cycle: NonNegativeFloat  # the weight of that loss
+    source_cycle: NonNegativeFloat  # the weight of the round trip that starts in the source
+    target_cycle: NonNegativeFloat  # likewise
     identity: NonNegativeFloat  # likewise
 
 

@@ -36,7 +36,8 @@ def stage_fingerprint(stage: str, settings: Settings) -> str:
 
 def run_fingerprint(settings: Settings) -> str:
     """Covers the preparation of the data too, so that a record can be checked where the data is absent."""
-    roots, unused = (["measure_round", "embed"], set()) if settings.method == "dida" else ([], UNUSED_BY["adapt"])
+    roots = ["measure_round", "embed"] if (settings.recipe, settings.method) == ("paper", "dida") else []
+    unused = set() if settings.method == "dida" else UNUSED_BY["adapt"]
     return _fingerprint(["load_task", *roots], unused | {"download", "published_at"}, settings)
 
 

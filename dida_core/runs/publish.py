@@ -1,11 +1,16 @@
-"""Save a finished run's record. A published run of DiDA with DANN is measured first, by a judge and probes."""
+"""Save a finished run's record. Some methods are measured first: by a judge, by probes, by their weights."""
 
 import hashlib
 import json
+from collections.abc import Callable
+from itertools import permutations
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from dida_core.baselines.cyclegan import CycleGAN, translate
+from dida_core.baselines.importance import Weights
 from dida_core.data import load_labelled
+from dida_core.engine import seeded
 from dida_core.places import runs_folder
 from dida_core.recipes import settings_for
 from dida_core.report.contrast import by_contrast
@@ -13,24 +18,53 @@ from dida_core.runs.cache import digest
 from dida_core.runs.files import write_text
 from dida_core.runs.fingerprint import run_fingerprint
 from dida_core.runs.grid import is_published, record_path
-from dida_core.runs.probes import embed, measure_round, percent
-from dida_core.runs.run import Run
+from dida_core.runs.probes import FITTED, embed, measure_round, percent
+from dida_core.runs.run import Run, save_sheet
 from dida_core.settings import MAIN_TASK, Settings
 
 
 def save_record(run: Run) -> Path:
     path = record_path(run.settings)
-    if run.name.startswith(f"{run.settings.task}_paper_dida_dann") and is_published(run.settings):
-        found = measured(run)
-        for outcome in run.outcomes:
-            if outcome.stage == "adapt" and outcome.round:
-                outcome.measures = found["rounds"][outcome.round - 1]
-        if points := found["points"]:
-            lines = [",".join(points[0]), *(",".join(map(str, point.values())) for point in points)]
-            write_text(path.with_suffix(".tsne.csv"), "\n".join(lines) + "\n")
+    if measure := MEASURED.get((run.settings.recipe, run.settings.method, run.settings.backbone)):
+        measure(run, path)
     run.outcomes[-1].measures |= accuracy_by_group(run)
     run.save(path)
     return path
+
+
+def measure_dida(run: Run, path: Path) -> None:
+    if not is_published(run.settings):
+        return
+    found = measured(run)
+    for outcome in run.outcomes:
+        if outcome.stage == "adapt" and outcome.round:
+            outcome.measures = found["rounds"][outcome.round - 1]
+    if points := found["points"]:
+        lines = [",".join(points[0]), *(",".join(map(str, point.values())) for point in points)]
+        write_text(path.with_suffix(".tsne.csv"), "\n".join(lines) + "\n")
+
+
+def measure_weights(run: Run, path: Path) -> None:
+    run.outcomes[-1].measures |= cast(Weights, run.model.weights).measures()
+
+
+def measure_translations(run: Run, path: Path) -> None:
+    """The sheet's rows: sources, translated, and back; then the same for targets."""
+    gan, rows = cast(CycleGAN, run.model.gan), []
+    with seeded(run.settings.seed, "sheet"):
+        for images, (there, back) in zip(run.pairs, permutations([gan.to_target, gan.to_source]), strict=True):
+            rows += [images, translated := translate(there, images), translate(back, translated)]
+    save_sheet(path.with_suffix(".png"), rows)
+    if is_published(run.settings):
+        judge, made = Run(judge_of(run.settings), str(run.device)).finish().model.recognizer, run.model.synthetic
+        run.outcomes[-1].measures["judge"] = percent(judge.predict(made.images[:FITTED]) == made.labels[:FITTED])
+
+
+MEASURED: dict[tuple[str, str, str | None], Callable[[Run, Path], None]] = {
+    ("paper", "dida", "dann"): measure_dida,
+    ("paper", "importance", None): measure_weights,
+    ("paper", "cyclegan", None): measure_translations,
+}
 
 
 def accuracy_by_group(run: Run) -> dict[str, float]:

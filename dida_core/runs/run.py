@@ -39,6 +39,12 @@ def accuracy(model: Model, data: Labelled) -> float:
     return percent(model.recognizer.predict(data.images) == data.labels)
 
 
+def save_sheet(path: Path, rows: list[Tensor]) -> None:
+    sheet = torch.cat([torch.cat(list(row), dim=1) for row in rows])
+    with replacing(path) as draft:
+        Image.fromarray(sheet.cpu().numpy()).save(draft, "PNG", optimize=True)
+
+
 class Run:
     """Holds a task and a model. `stages` advances the model; what was trained before comes from the cache."""
 
@@ -134,10 +140,7 @@ class Run:
         """Write the record and, for DiDA, a sheet of rows: sources, targets, targets redrawn, each round's swaps."""
         if self.swaps:
             sources, targets = self.pairs
-            rows = [sources, targets, swap(self.model, targets, targets), *self.swaps]
-            sheet = torch.cat([torch.cat(list(row), dim=1) for row in rows])
-            with replacing(path.with_suffix(".png")) as draft:
-                Image.fromarray(sheet.cpu().numpy()).save(draft, "PNG", optimize=True)
+            save_sheet(path.with_suffix(".png"), [sources, targets, swap(self.model, targets, targets), *self.swaps])
         self.record().save(path)
 
 
