@@ -64,7 +64,7 @@ def pseudo_label_loss(logits: Tensor, chances: Tensor, threshold: float) -> Tens
 class Teacher:
     """A running average of the student's weights. It labels unwarped target images for the student, who sees warped."""
 
-    def __init__(self, student: Recognizer, settings: SelfTraining) -> None:
+    def __init__(self, student: Recognizer, settings: SelfTraining, silent_steps: int = 0) -> None:
         self.settings = settings
         followed = nn.Sequential(student.common, student.classifier)
         self.network = deepcopy(followed).eval()
@@ -73,6 +73,7 @@ class Teacher:
             for network in (self.network, followed)
         )
         self.shares = torch.full((student.classes,), 1 / student.classes, device=self.own[0].device)
+        self.silent_steps = self.shares.new_tensor(silent_steps)  # a tensor, so that a CUDA graph sees it fall
 
     @torch.no_grad()
     def chances(self, images: Tensor) -> Tensor:
@@ -85,10 +86,11 @@ class Teacher:
         return F.normalize(chances / (self.shares + 1e-8), p=1, dim=1)
 
     def losses(self, images: Tensor, logits: Tensor) -> Losses:
-        settings = self.settings
+        settings, speaks = self.settings, self.silent_steps.sub_(1) < 0
         return {
-            "information": settings.information * information_loss(logits),
-            "pseudo-label": settings.pseudo_labels
+            "information": speaks * settings.information * information_loss(logits),
+            "pseudo-label": speaks
+            * settings.pseudo_labels
             * pseudo_label_loss(logits, self.chances(images), settings.threshold),
         }
 
@@ -126,13 +128,14 @@ def iterate_plus(model: Model, source: Labelled, target: Tensor, settings: Setti
         model.synthetic.load_state_dict({"images": images, "labels": source.labels[s]})
 
     def adapt_taught(stage: Stage, schedule: SelfTaught, watch: Watch | None) -> None:
-        model.recognizer.teacher = Teacher(model.recognizer, schedule.self_training)  # type: ignore[assignment]
+        silent_steps = round((schedule.self_training.start - stage.round) * schedule.steps)
+        model.recognizer.teacher = Teacher(model.recognizer, schedule.self_training, silent_steps)  # type: ignore[assignment]
         stage.work(schedule, watch)
 
     for stage in iterate(model, source, target, settings):
         if stage.name == "synthesize" and settings.texture:
             yield replace(stage, work=partial(synthesize_textured, settings.texture))
-        elif stage.name == "adapt" and settings.self_training and stage.round >= settings.self_training.from_round:
+        elif stage.name == "adapt" and settings.self_training and stage.round >= int(settings.self_training.start):
             schedule = SelfTaught(**dict(required(stage.schedule)), self_training=settings.self_training)
             yield replace(stage, work=partial(adapt_taught, stage), schedule=schedule)
         else:

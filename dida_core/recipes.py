@@ -83,7 +83,7 @@ PLUS: dict[str, Any] = {
     "later_adaptation.labelled_batch": 64,
     "later_adaptation.alpha": 0.3,
     "self_training": {
-        "from_round": 2,  # a teacher would set in stone what round 1 has yet to put right
+        "start": 1.3,  # any sooner, it would set in stone what the first synthetic images have yet to put right
         "information": 0.3,
         "pseudo_labels": 1.0,
         "threshold": 0.9,

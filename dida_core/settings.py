@@ -105,7 +105,7 @@ class Encoding(Section):
 class SelfTraining(Section):
     """What recipe `plus` asks of its predictions on the target."""
 
-    from_round: NonNegativeInt
+    start: NonNegativeFloat  # in rounds: 1.25 is a quarter of the way through round 1
     information: NonNegativeFloat  # the weight of that loss
     pseudo_labels: NonNegativeFloat  # likewise
     threshold: Share  # the confidence that a pseudo-label needs
