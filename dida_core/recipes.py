@@ -143,16 +143,7 @@ TUNED: dict[tuple[str, str], dict[str, Any]] = {
     ("svhn-mnist", "source-only"): {"recognizer.batch_norm": True},
 }
 
-TUNED_PLUS: dict[str, dict[str, Any]] = {}  # by method
-
-BY_ABLATION: dict[str, dict[str, Any]] = {
-    "concatenating": {"disentangler.decoder": "concatenating"},
-    "inverted": {"invert_source": True},
-    "never-renewed": {"renew": False},
-    "five-times": {f"{stage}.steps": 5 * PAPER[stage]["steps"] for stage in ("first_adaptation", "later_adaptation")},
-    "separate-encoders": {"separate_encoders": True},
-    "augmented": {"encoding": PLUS["encoding"] | {"deeper": False}},
-    # Recipe `plus`, less one ingredient.
+PLUS_LESS_ONE: dict[str, dict[str, Any]] = {
     "no-warp": {"encoding.warp": 0.0},
     "shallow": {"encoding.deeper": False},
     "no-standardizing": {"recognizer.standardize": False},
@@ -161,6 +152,24 @@ BY_ABLATION: dict[str, dict[str, Any]] = {
     "no-averaging": {"self_training.averaging": 0.0},
     "no-rebalancing": {"self_training.rebalance": False},
     "no-texture": {"texture": 0.0},
+}
+PLUS_OFF_VALUE: dict[str, dict[str, Any]] = {
+    "weak-adversary": {"first_disentanglement.beta": 0.0005, "later_disentanglement.beta": 0.005},
+    "strong-adversary": {"first_disentanglement.beta": 0.05, "later_disentanglement.beta": 0.5},
+    "short-common": {"recognizer.common_size": 16},
+    "long-common": {"recognizer.common_size": 128},
+    "short-specific": {"disentangler.specific_size": 3},
+    "long-specific": {"disentangler.specific_size": 32},
+}
+BY_ABLATION: dict[str, dict[str, Any]] = {
+    "concatenating": {"disentangler.decoder": "concatenating"},
+    "inverted": {"invert_source": True},
+    "never-renewed": {"renew": False},
+    "five-times": {f"{stage}.steps": 5 * PAPER[stage]["steps"] for stage in ("first_adaptation", "later_adaptation")},
+    "separate-encoders": {"separate_encoders": True},
+    "augmented": {"encoding": PLUS["encoding"] | {"deeper": False}},
+    **PLUS_LESS_ONE,
+    **PLUS_OFF_VALUE,
 }
 
 
@@ -176,7 +185,7 @@ def settings_for(task: str, method: str = "dida", changes: Mapping[str, Any] | N
     if ablation not in [None, *BY_ABLATION]:
         raise DidaError(f"ablation cannot be {ablation!r}: it should be one of {', '.join(BY_ABLATION)}")
     if asked.get("recipe") == "plus":
-        layers = [PLUS, PLUS_WHEN_SMALL if task in SMALL_TASKS else {}, TUNED_PLUS.get(method, {})]
+        layers = [PLUS, PLUS_WHEN_SMALL if task in SMALL_TASKS else {}, TUNED.get((task, f"plus {method}"), {})]
     else:
         layers = _paper_layers(task, method, asked.get("backbone", PAPER["backbone"]))
     values: dict[str, Any] = deepcopy(PAPER) | {"task": task, "method": method}

@@ -5,26 +5,29 @@ from typing import Literal, get_args
 
 from dida_core.errors import DidaError
 from dida_core.places import records_folder, runs_folder
-from dida_core.recipes import settings_for
+from dida_core.recipes import PLUS_LESS_ONE, PLUS_OFF_VALUE, settings_for
 from dida_core.runs.fingerprint import run_fingerprint
 from dida_core.runs.records import read_record, run_name
-from dida_core.settings import BACKBONE_NAMES, MAIN_TASK, Profile, Settings, TaskName
+from dida_core.settings import BACKBONE_NAMES, MAIN_TASK, WITH_BACKBONE, Profile, Settings, TaskName
 
 TASKS = {"demo": ["demo"], "full": [task for task in get_args(TaskName) if task != "demo"]}
 SEEDS = {"demo": [0], "full": [0, 1, 2]}
+Cell = tuple[str, dict[str, str]]  # a method, and changes to its settings
 
 
-def cells(task: str) -> list[tuple[str, dict[str, str]]]:
+def cells(task: str) -> list[Cell]:
     """The methods that a task is run with. One that needs another's stages comes later, when they are in the cache."""
-    basic: list[tuple[str, dict[str, str]]] = [(name, {}) for name in ("target-only", "dida", "source-only", "control")]
+    basic: list[Cell] = [(name, {}) for name in ("target-only", "dida", "source-only", "control")]
     if task == "demo":
         return basic
     others = [{"backbone": name} for name in BACKBONE_NAMES if name != "dann"]
     every_task = [
         *basic,
         *(("control", other) for other in others),
-        ("dsn", {}),
+        *((name, {}) for name in ("dsn", "importance", "cyclegan")),
+        *((name, {"recipe": "plus"}) for name in WITH_BACKBONE),
         ("dida", {"ablation": "concatenating"}),
+        ("source-only", {"ablation": "augmented"}),
     ]
     if task != MAIN_TASK["full"]:
         return every_task
@@ -32,8 +35,18 @@ def cells(task: str) -> list[tuple[str, dict[str, str]]]:
         ("dida", {"ablation": "never-renewed"}),
         ("control", {"backbone": "assoc", "ablation": "inverted"}),
         ("control", {"ablation": "five-times"}),
+        ("control", {"ablation": "separate-encoders"}),
     ]
     return [*every_task, *(("dida", other) for other in others), *ablations]
+
+
+def cells_of_seed_0(task: str) -> list[Cell]:
+    """The ablations of recipe `plus`, which are too many and too long for three seeds."""
+    ablations = {
+        "mnist-mnistm": [*(("dida", name) for name in PLUS_LESS_ONE | PLUS_OFF_VALUE), ("control", "inverted")],
+        "svhn-mnist": [("dida", name) for name in ("no-standardizing", "no-averaging", "no-rebalancing")],
+    }
+    return [(method, {"recipe": "plus", "ablation": name}) for method, name in ablations.get(task, [])]
 
 
 def grid(profile: Profile, task: str | None = None, seeds: list[int] | None = None) -> list[Settings]:
@@ -43,8 +56,9 @@ def grid(profile: Profile, task: str | None = None, seeds: list[int] | None = No
     return [
         settings_for(name, method, changes, seed=seed)
         for name in ([task] if task else TASKS[profile])
-        for method, changes in cells(name)
+        for method, changes in cells(name) + cells_of_seed_0(name)
         for seed in dict.fromkeys(seeds or SEEDS[profile])
+        if seed == 0 or (method, changes) in cells(name)
     ]
 
 

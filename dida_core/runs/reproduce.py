@@ -49,7 +49,7 @@ def reproduce(
 ) -> None:
     wanted = {None: ("missing", "stale", "current"), "missing": ("missing",), "stale": ("missing", "stale")}[only]
     runs = [settings for settings in grid(profile, task, seeds) if not only or status(settings) in wanted]
-    chosen = {"seed", "backbone", "ablation"}
+    chosen = {"recipe", "seed", "backbone", "ablation"}
     train_all(
         [(settings.task, settings.method, settings.model_dump(include=chosen)) for settings in runs], jobs, device
     )

@@ -11,7 +11,7 @@ from dida_core.runs.grid import grid, record_path
 from dida_core.runs.records import RUN, read_record
 from dida_core.runs.reproduce import train_all
 
-SEED = 10  # not one that is reported
+TRIAL: dict[str, Any] = {"seed": 10, "score_on": "validation"}  # not a seed that is reported
 
 
 def candidates(names: str, *rows: tuple[Any, ...]) -> list[dict[str, Any]]:
@@ -27,31 +27,27 @@ MMD = candidates("adaptation.momentum adaptation.alpha", (0.5, 1.0), (0.9, 1.0),
 ASSOC = candidates("adaptation.momentum recognizer.visit_weight", (0.9, 0.2), (0.9, 0.6), (0.5, 0.6))
 DSN = candidates("separation.reconstruction adaptation.alpha", (0.01, 0.25), (0.01, 1.0), (0.3, 1.0))
 SOURCE_ONLY = candidates("recognizer.batch_norm adaptation.learning_rate", (False, 1e-3), (False, 3e-3), (True, 1e-3))
+PLUS = candidates("self_training.start later_adaptation.alpha", (1.3, 0.3), (1.3, 1.0), (2.0, 1.0))
 
-# Method, backbone, the rounds that a candidate is given, and the candidates.
+# Recipe, method, backbone, the rounds that a candidate is given, and the candidates.
 SEARCHES = [
-    ("dida", "dann", 4, AFTER_ROUND_0),
-    ("control", "dann", 4, AFTER_ROUND_0),
-    ("control", "assoc", 1, ASSOC),
-    ("control", "coral", 1, CORAL),
-    ("control", "mmd", 1, MMD),
-    ("dsn", None, 1, DSN),
-    ("source-only", None, 1, SOURCE_ONLY),
+    ("paper", "dida", "dann", 4, AFTER_ROUND_0),
+    ("paper", "control", "dann", 4, AFTER_ROUND_0),
+    ("paper", "control", "assoc", 1, ASSOC),
+    ("paper", "control", "coral", 1, CORAL),
+    ("paper", "control", "mmd", 1, MMD),
+    ("paper", "dsn", None, 1, DSN),
+    ("paper", "source-only", None, 1, SOURCE_ONLY),
+    ("plus", "dida", "dann", 2, PLUS),
+    ("plus", "control", "dann", 2, PLUS),
 ]
 
 
 def tune(task: str, jobs: int | None, device: str) -> None:
     grid("full", task)  # refuses an unknown task
     trials = [
-        (
-            candidate,
-            (
-                task,
-                method,
-                {"seed": SEED, "score_on": "validation", "backbone": backbone, "rounds": rounds} | candidate,
-            ),
-        )
-        for method, backbone, rounds, tried in SEARCHES
+        (candidate, (task, method, TRIAL | {"recipe": recipe, "backbone": backbone, "rounds": rounds} | candidate))
+        for recipe, method, backbone, rounds, tried in SEARCHES
         for candidate in tried
     ]
     train_all([trial for _, trial in trials], jobs, device)
@@ -64,5 +60,5 @@ def tune(task: str, jobs: int | None, device: str) -> None:
         rows.append(row | {"code": record.code, "commit": record.outcomes[-1].commit})
     table, path = pd.DataFrame(rows), figures_folder("full") / "tuning" / f"{task}.csv"
     write_csv(path, table)
-    print(table[["method", "backbone", "candidate", "accuracy"]].fillna("").to_string(index=False))
+    print(table[["recipe", "method", "backbone", "candidate", "accuracy"]].fillna("").to_string(index=False))
     print(f"Written to {path}")
