@@ -107,7 +107,7 @@ BY_BASELINE: dict[str, dict[str, Any]] = {
         "adaptation.momentum": 0.9,
     },
     "importance": {
-        "weighting": {"steps": 600, "learning_rate": 2e-3, "momentum": 0.9, "weight_decay": 0.01}
+        "weighting": {"steps": 600, "learning_rate": 5e-4, "momentum": 0.9, "weight_decay": 0.01}
         | {"batch": 64, "folds": 3}
     },
     "cyclegan": {

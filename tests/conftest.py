@@ -24,8 +24,12 @@ TINY = {
 }
 
 
+TINY_PARTS = {"importance": {"weighting.steps": 6}, "cyclegan": {"translation.steps": 4, "translation.width": 4}}
+PLUS = {"recipe": "plus"}
+
+
 def tiny(method="dida", changes=None, task="demo"):
-    return settings_for(task, method, TINY | (changes or {}))
+    return settings_for(task, method, TINY | TINY_PARTS.get(method, {}) | (changes or {}))
 
 
 def noise_task(seed=0, size=60):

@@ -14,6 +14,7 @@ from dida_core.errors import DidaError
 from dida_core.recipes import settings_for
 from dida_core.runs import reproduce
 from dida_core.runs.execute import Job, execute, execute_all
+from dida_core.runs.records import read_records
 
 EXPERIMENT = PROJECT / "notebooks" / "06_experiment.ipynb"
 
@@ -50,6 +51,13 @@ def dida(monkeypatch, capsys):
         ("train demo backbone=corral", "backbone cannot be 'corral'"),
         ("train demo backbone=[1]", "backbone cannot be [1]"),
         ("train demo ablation=longer", "ablation cannot be 'longer'"),
+        ("train demo recipe=pluss", "recipe cannot be 'pluss'"),
+        ("train demo recipe=plus --method dsn", "recipe plus is for DiDA and its control"),
+        ("train demo recipe=plus ablation=concatenating", "texture needs the stencil decoder"),
+        ("train demo separate_encoders=true", "separate encoders are for a control"),
+        ("train demo ablation=no-warp", "there is no setting 'encoding.warp'"),
+        ("train demo texture=1.0", "settings of recipe plus"),
+        ("train demo --method importance weighting.steps=2", "a step for each fold"),
         ("train demo adaptation.alfa=1", "there is no setting 'first_adaptation.alfa'"),
         ("train demo round=2", "there is no setting 'round'"),
         ("train demo later_adaptation.alfa=1", "there is no setting 'later_adaptation.alfa'"),
@@ -71,6 +79,13 @@ def test_a_trial_prints_its_rounds_and_stays_out_of_the_figures(dida):
     code, printed = dida("train demo " + " ".join(f"{name}={value}".replace(" ", "") for name, value in TINY.items()))
     assert not code and "round 2:" in printed and "7 of 7 stages" in printed
     assert len(list(Path("runs/trials").glob("*.json"))) == 1 and not Path("figures").exists()
+
+
+def test_weighting_tells_that_the_demos_domains_do_not_overlap_and_records_why(dida):
+    code, printed = dida("train demo --method importance rounds=0 weighting.steps=90 first_adaptation.steps=2")
+    (record,) = read_records(Path("runs/trials"))
+    assert not code and "The domains don't overlap" in printed
+    assert record.rows()[-1]["domain_accuracy"] > 95 and 0 < record.rows()[-1]["effective_share"] <= 100
 
 
 def test_make_refuses_a_misspelt_option():

@@ -4,14 +4,14 @@ import sys
 
 import pytest
 import torch
-from conftest import TINY, noise_task, same, tiny, weights
+from conftest import PLUS, TINY, noise_task, same, tiny, weights
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from dida_core import engine, method
+from dida_core.baselines import cyclegan
 from dida_core.errors import DidaError
-from dida_core.method import iterate
 from dida_core.runs.machine import find_device
-from dida_core.runs.run import Run, new_model
+from dida_core.runs.run import Run, new_model, stages_of
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 
@@ -41,12 +41,13 @@ def run_on_meta(settings, monkeypatch):
         with OnlyMeta():
             steps.append(step(progress))
 
-    monkeypatch.setattr(method, "repeat", two_steps)
+    for module in (method, cyclegan):
+        monkeypatch.setattr(module, "repeat", two_steps)
     monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda weight: None)
     monkeypatch.setattr(torch.optim, "AdamW", AdamOnMeta)
     monkeypatch.setattr(torch, "_fused_adamw_", lambda *_, **__: None)  # this one kernel has no meta version
     model, task = new_model(settings).to("meta"), noise_task().to(torch.device("meta"))
-    for stage in iterate(model, task.source, task.target, settings):
+    for stage in stages_of(model, task, settings):
         stage.run()
     return steps
 
@@ -55,6 +56,9 @@ METHODS = [
     *((name, {}) for name in ("dida", "control", "source-only", "dsn")),
     *(("control", {"backbone": name}) for name in ("assoc", "coral", "mmd")),
     ("dida", {"ablation": "concatenating"}),
+    ("control", {"ablation": "separate-encoders"}),
+    ("dida", PLUS),
+    ("cyclegan", {}),
 ]
 
 
@@ -62,7 +66,7 @@ METHODS = [
 @pytest.mark.parametrize("task", ["demo", "svhn-mnist"])
 def test_no_step_reads_a_value_or_touches_the_host(name, changes, task, monkeypatch):
     steps = run_on_meta(tiny(name, changes, task), monkeypatch)
-    assert len(steps) == (5 if name == "dida" else 3)
+    assert len(steps) == {"dida": 5, "cyclegan": 4}.get(name, 3)
     assert all(loss.is_meta for losses in steps for loss in losses.values())
 
 

@@ -3,7 +3,7 @@ import copy
 
 import pytest
 import torch
-from conftest import PROJECT, noise_task, same, tiny, weights
+from conftest import PLUS, PROJECT, noise_task, same, tiny, weights
 from torch.nn import functional as F
 
 from dida_core import engine, losses, method
@@ -11,7 +11,7 @@ from dida_core.errors import DidaError
 from dida_core.method import Model, adapt, disentangle, iterate, swap, synthesize
 from dida_core.networks import to_images, to_pixels
 from dida_core.recipes import settings_for
-from dida_core.runs.run import new_model
+from dida_core.runs.run import new_model, stages_of
 
 
 @pytest.fixture
@@ -21,7 +21,7 @@ def float32(monkeypatch):
 
 def plan(settings):
     model, task = new_model(settings), noise_task()
-    return model, list(iterate(model, task.source, task.target, settings))
+    return model, stages_of(model, task, settings)
 
 
 def test_bytes_survive_the_round_trip():
@@ -36,9 +36,10 @@ def test_a_round_is_disentangle_synthesize_adapt():
 
 
 @pytest.mark.parametrize("task", ["demo", "mnist-mnistm", "mnist-usps", "svhn-mnist"])
-@pytest.mark.parametrize("backbone", losses.BACKBONES)
-def test_the_control_has_the_same_round_0_steps_and_batches(task, backbone):
-    dida, control = (settings_for(task, name, backbone=backbone) for name in ("dida", "control"))
+@pytest.mark.parametrize("changes", [PLUS, *({"backbone": name} for name in losses.BACKBONES)], ids=str)
+def test_the_control_has_the_same_round_0_steps_and_batches(task, changes):
+    dida, control = (settings_for(task, name, changes) for name in ("dida", "control"))
+    assert dida.encoding == control.encoding
     assert (dida.recognizer, dida.first_adaptation) == (control.recognizer, control.first_adaptation)
     effort = [
         [
@@ -52,10 +53,13 @@ def test_the_control_has_the_same_round_0_steps_and_batches(task, backbone):
     assert {stage.name for stage in plan(control)[1]} == {"adapt"}
 
 
-@pytest.mark.parametrize("name", ["dida", "control", "source-only", "dsn"])
-def test_a_stage_changes_its_product_and_nothing_else(name):
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [("dida", PLUS), *((name, {}) for name in ("dida", "control", "source-only", "dsn", "importance", "cyclegan"))],
+)
+def test_a_stage_changes_its_product_and_nothing_else(name, changes):
     """The cache saves only the product. This is also the proof that the common encoder is frozen."""
-    model, stages = plan(tiny(name))
+    model, stages = plan(tiny(name, changes))
     for stage in stages:
         before = {part: weights(part) for part in model.children()}
         stage.run()

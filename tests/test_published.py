@@ -43,12 +43,16 @@ def test_every_run_of_the_grid_has_a_record():
 
 @pytest.mark.parametrize("task", results.tasks("full"))
 def test_every_method_runs_with_the_winner_of_its_search(task):
-    trials = pd.read_csv(PROJECT / "figures" / "tuning" / f"{task}.csv", keep_default_na=False)
-    for method, backbone, _, candidates in SEARCHES:
-        found = trials[(trials.method == method) & (trials.backbone == (backbone or ""))].accuracy
+    def accuracies(task, *run):
+        trials = pd.read_csv(PROJECT / "figures" / "tuning" / f"{task}.csv", keep_default_na=False)
+        return trials[(trials[["recipe", "method", "backbone"]] == run).all(axis=1)].accuracy.to_numpy()
+
+    for recipe, method, backbone, _, candidates in SEARCHES:
+        judged_on = results.tasks("full") if (recipe, method) == ("plus", "dida") else [task]  # it is one recipe
+        found = sum(accuracies(each, recipe, method, backbone or "") for each in judged_on)
         assert len(found) == len(candidates)
-        published = settings_for(task, method, backbone=backbone)
-        assert settings_for(task, method, candidates[found.argmax()], backbone=backbone) == published
+        run = {"recipe": recipe, "backbone": backbone}
+        assert settings_for(task, method, run | candidates[found.argmax()]) == settings_for(task, method, run)
 
 
 @pytest.mark.parametrize(

@@ -9,18 +9,17 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import PROJECT, noise_task, same, tiny, weights
+from conftest import PLUS, PROJECT, noise_task, same, tiny, weights
 
 from dida_core import method
 from dida_core.data import load_task
 from dida_core.errors import DidaError
-from dida_core.method import Model, iterate
 from dida_core.recipes import settings_for
 from dida_core.runs import fingerprint
 from dida_core.runs.cache import stage_key
 from dida_core.runs.grid import grid, record_path, status
 from dida_core.runs.records import read_record
-from dida_core.runs.run import Run, new_model
+from dida_core.runs.run import Run, new_model, stages_of
 
 STAGES = 7  # of a tiny run
 
@@ -31,7 +30,7 @@ def train(settings=None, task=None):
 
 def keys(settings):
     task, chain = noise_task(), [""]
-    for stage in iterate(Model(settings), task.source, task.target, settings):
+    for stage in stages_of(new_model(settings), task, settings):
         chain.append(stage_key(chain[-1], stage, settings))
     return chain[1:]
 
@@ -40,10 +39,13 @@ def shared(first, second):
     return len(set(first) & set(second))
 
 
-@pytest.mark.parametrize("name", ["dida", "dsn", "target-only"])
-def test_target_labels_cannot_matter_except_to_target_only(name, published_files, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [("dida", PLUS), *((name, {}) for name in ("dida", "dsn", "importance", "cyclegan", "target-only"))],
+)
+def test_target_labels_cannot_matter_except_to_target_only(name, changes, published_files, tmp_path, monkeypatch):
     data = shutil.copytree(published_files, tmp_path / "data")
-    settings = tiny(name, task="mnist-usps")
+    settings = tiny(name, changes, "mnist-usps")
 
     def from_an_empty_cache(folder):
         monkeypatch.setenv("DIDA_RUNS", folder)
@@ -163,16 +165,33 @@ FIRST_STAGE_THAT_USES = {
     "rounds": STAGES,
     "separation": STAGES,  # DSN's alone
     "invert_source": STAGES,  # it acts through the digest of the data
+    "encoding": 0,
+    "texture": 2,
+    "self_training": 3,
+    "weighting": 0,
+    "translation": 0,
 }
+OWN_SETTINGS = [
+    ("dida", {}, ""),
+    ("dida", PLUS, ("encoding", "self_training", "texture")),
+    ("importance", {}, "weighting"),
+    ("cyclegan", {}, "translation"),
+]
 
 
 @pytest.mark.parametrize(
-    ("name", "value"), [leaf for leaf in leaves(tiny().model_dump()) if not isinstance(leaf[1], str | None)]
+    ("kind", "recipe", "name", "value"),
+    [
+        (kind, recipe, name, value)
+        for kind, recipe, prefix in OWN_SETTINGS
+        for name, value in leaves(tiny(kind, recipe).model_dump())
+        if name.startswith(prefix) and not isinstance(value, str | None)
+    ],
 )
-def test_every_setting_retrains_from_the_first_stage_that_uses_it(name, value):
-    other = {bool: lambda: not value, int: lambda: value + 1, float: lambda: value + 0.01, list: lambda: [5, 5, 5]}
-    changed = tiny(changes={name: other[type(value)]()})
-    assert shared(keys(tiny()), keys(changed)) == FIRST_STAGE_THAT_USES[name.split(".")[0]]
+def test_every_setting_retrains_from_the_first_stage_that_uses_it(kind, recipe, name, value):
+    other = {bool: lambda: not value, int: lambda: value + 1, float: lambda: value + 0.001, list: lambda: [5, 5, 5]}
+    changed = tiny(kind, recipe | {name: other[type(value)]()})
+    assert shared(keys(tiny(kind, recipe)), keys(changed)) == FIRST_STAGE_THAT_USES[name.split(".")[0]]
 
 
 def edit(monkeypatch, old, new):
@@ -210,16 +229,41 @@ def test_changed_code_retrains_just_what_depends_on_it(monkeypatch, old, new, ke
         ("dida", {"ablation": "concatenating"}, 1),
         ("dsn", {"separation.difference": 0.5}, 0),
         ("dsn", {"disentangler.width": 8}, 0),
+        ("control", {"ablation": "separate-encoders"}, 0),
+        ("source-only", {"ablation": "augmented"}, 0),
+        ("cyclegan", {"recognizer.common_size": 8}, 2),
     ],
 )
 def test_a_choice_of_parts_retrains_what_uses_them(name, changes, kept):
     assert shared(keys(tiny(name)), keys(tiny(name, changes))) == kept
 
 
-def test_dsn_is_retrained_when_its_own_code_changes(monkeypatch):
-    before = keys(tiny("dsn"))
-    edit(monkeypatch, "- errors.mean(1)", "+ errors.mean(1)")
-    assert shared(before, keys(tiny("dsn"))) == 0
+@pytest.mark.parametrize(
+    ("name", "changes", "old", "new"),
+    [
+        ("dsn", {}, "- errors.mean(1)", "+ errors.mean(1)"),
+        ("importance", {}, "softmax(0)", "exp()"),
+        ("cyclegan", {}, "NOISE = 8", "NOISE = 9"),
+        ("control", {"separate_encoders": True}, "deepcopy(encoder)", "encoder"),
+        ("dida", PLUS, "confidence > threshold", "confidence < threshold"),
+    ],
+)
+def test_a_variant_alone_is_retrained_when_its_own_code_changes(monkeypatch, name, changes, old, new):
+    runs = [tiny(name, changes), tiny()]
+    before = [keys(settings) for settings in runs]
+    edit(monkeypatch, old, new)
+    assert [shared(chain, keys(settings)) for chain, settings in zip(before, runs, strict=True)] == [0, STAGES]
+
+
+@pytest.mark.parametrize(("name", "changes"), [("dida", PLUS), ("importance", {}), ("cyclegan", {})])
+def test_a_variant_resumes_after_any_stage_to_the_same_result(name, changes, monkeypatch):
+    settings = tiny(name, changes)
+    unbroken = train(settings)
+    monkeypatch.setenv("DIDA_RUNS", "broken")
+    for outcome in unbroken.outcomes:
+        resumed = Run(settings, "cpu", noise_task()).finish(until=(outcome.round, outcome.stage))
+        assert resumed.trained == 1
+    assert same(weights(resumed.model), weights(unbroken.model))
 
 
 def test_a_record_goes_stale_only_with_code_that_its_method_uses(monkeypatch):

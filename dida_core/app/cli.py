@@ -59,6 +59,7 @@ def train(
 
     settings = settings_for(task, method, dict(map(parse_change, changes or [])))
 
+    from dida_core.report.overlap import overlap_warning
     from dida_core.runs.publish import save_record
     from dida_core.runs.run import Run
 
@@ -66,6 +67,8 @@ def train(
     path = save_record(run)
     for row in run.record().rows():
         print(f"round {row['round']}: {row['accuracy']:.2f}% after {row['seconds']:.0f} s of training")
+    if warning := overlap_warning(run.outcomes[-1].measures):
+        print(warning)
     print(f"{run.trained} of {len(run.outcomes)} stages were trained. Record: {path}")
 
 

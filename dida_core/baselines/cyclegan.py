@@ -101,7 +101,7 @@ def translate_and_adapt(model: Model, source: Labelled, target: Tensor, settings
     """Train CycleGAN and translate. The rest is source-only, on the translations, which keep their labels."""
     stage, translation = partial(Stage, settings.seed), required(settings.translation)
     with seeded(settings.seed, "cyclegan"):
-        model.gan = gan = CycleGAN(translation).to(target.device, memory_format=torch.channels_last)
+        model.gan = gan = CycleGAN(translation).to(target.device).to(memory_format=torch.channels_last)
     model.synthetic = translated = SyntheticSet(settings.synthetic_images).to(target.device)
 
     def fill() -> None:

@@ -29,6 +29,14 @@ def train_critic(critic: nn.Module, inputs: Tensor, is_source: Tensor, settings:
     repeat(step, settings.steps // settings.folds, inputs.device, watch)
 
 
+def calibrate(logits: Tensor, is_source: Tensor) -> Tensor:
+    """A network is surer than it should be. Scale and shift its held-out logits to fit the truth (Platt, 1999)."""
+    from sklearn.linear_model import LogisticRegression  # slow to import
+
+    column = logits.cpu().double().numpy()[:, None]
+    return logits.new_tensor(LogisticRegression().fit(column, is_source.cpu().numpy()).decision_function(column))
+
+
 class Weights(nn.Module):
     """An estimate of log p_target(x) / p_source(x) for each source example, and how far it can be trusted."""
 
@@ -53,7 +61,7 @@ class Weights(nn.Module):
             logits[held_out] = in_chunks(critic.eval(), inputs[held_out]).float()[:, 0]
 
         # (1 - c) / c is exp(-logit). The larger set has the better odds for its size alone, so that is divided out.
-        on_source, on_target = (math.log(len(source) / len(target)) - logits).split(sizes)
+        on_source, on_target = (math.log(len(source) / len(target)) - calibrate(logits, is_source)).split(sizes)
         self.log_weights.copy_(on_source)
         self.domain_accuracy.copy_(((on_source < 0).float().mean() + (on_target >= 0).float().mean()) / 2)
 

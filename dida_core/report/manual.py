@@ -15,7 +15,7 @@ GENERATED = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOT
 
 
 def headline() -> str:
-    return to_markdown(results.headline("full"))
+    return to_markdown(tables.overview())
 
 
 def table1() -> str:
@@ -31,7 +31,7 @@ def costs() -> str:
     minutes = pd.DataFrame(
         {"Minutes a run": title}
         | {results.TASK_NAMES[task]: f"{scores(task, *cell, of='seconds').mean() / 60:.1f}" for task in paper.TASKS}
-        for title, cell in tables.ROWS.values()
+        for title, cell in [*tables.ROWS.values(), ("Importance weighting", ["importance"]), ("CycleGAN", ["cyclegan"])]
     )
     hours = sum(record.rows()[-1]["seconds"] for record in records) / 3600
     memory = max(outcome.peak_megabytes or 0 for record in records for outcome in record.outcomes)

@@ -1,4 +1,4 @@
-"""Figures quoted from the paper (Cao et al., 2018), in percent. None of them was measured here."""
+"""Figures quoted from the paper (Cao et al., 2018) and from others, in percent. None of them was measured here."""
 
 TASKS = ["mnist-mnistm", "mnist-usps", "svhn-mnist"]
 
@@ -15,6 +15,9 @@ _TABLE_1 = {
     "target-only": (97.8, 95.8, 99.42),
 }
 QUOTED = {task: {name: row[column] for name, row in _TABLE_1.items()} for column, task in enumerate(TASKS)}
+
+# The best published results that we know of, as later papers' tables give them: a method, and its accuracy.
+BEST_KNOWN = {"mnist-mnistm": ("SBADA-GAN", 99.4), "mnist-usps": ("M-ADDA", 95.6), "svhn-mnist": ("LAMDA", 99.5)}
 
 TABLE_2 = {
     "mnist-mnistm": {"common": 98, "specific": 12},

@@ -13,9 +13,10 @@ from dida_core.places import figures_folder, records_folder
 from dida_core.report.paper import QUOTED
 from dida_core.runs.files import write_csv
 from dida_core.runs.records import RUN, Record, read_records
-from dida_core.settings import MAIN_TASK
+from dida_core.settings import MAIN_TASK, WITH_BACKBONE
 
 COLUMNS = [*RUN, "round", "accuracy", "seconds"]
+DIDA = "paper_dida_dann"  # as records are named
 TASK_NAMES = {
     "demo": "demo",
     "mnist-mnistm": "MNIST → MNIST-M",
@@ -62,14 +63,14 @@ def write_results(profile: str) -> None:
 
 
 class Scores:
-    """Looks up the runs of recipe `paper`, in the records of the tasks that a profile shows."""
+    """Looks up the runs of a recipe, in the records of the tasks that a profile shows."""
 
-    def __init__(self, profile: str) -> None:
-        self.rows = _rows(*{profile, "full"}).query("recipe == 'paper'")
+    def __init__(self, profile: str, recipe: str = "paper") -> None:
+        self.rows = _rows(*{profile, "full"}).query("recipe == @recipe")
 
     def rounds(self, task: str, method: str, backbone: str = "dann", ablation: str = "") -> pd.DataFrame:
         """A row for each seed and round."""
-        wanted = [task, method, backbone if method in ("dida", "control") else "", ablation]
+        wanted = [task, method, backbone if method in WITH_BACKBONE else "", ablation]
         return self.rows[(self.rows[["task", "method", "backbone", "ablation"]] == wanted).all(axis=1)]
 
     def __call__(self, *cell: str, ablation: str = "", of: str = "accuracy", at: int | None = None) -> pd.Series:
@@ -106,19 +107,19 @@ def headline(profile: str, task: str | None = None) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def _of_first_seed(task: str, suffix: str, ablation: str = "") -> Path:
-    """A file beside the record of DiDA with DANN."""
+def _of_first_seed(task: str, suffix: str, run: str = DIDA, ablation: str = "") -> Path:
+    """A file beside a record."""
     profile = "demo" if task == "demo" else "full"
-    name = "_".join(filter(None, [task, "paper_dida_dann", ablation, "seed"]))
+    name = "_".join(filter(None, [task, run, ablation, "seed"]))
     paths = sorted(records_folder(profile).glob(f"{name}*{suffix}"), key=lambda path: (len(path.name), path.name))
     if not paths:
         raise DidaError(f"{records_folder(profile)} has no {name}*{suffix}: run `make reproduce PROFILE={profile}`")
     return paths[0]
 
 
-def samples(profile: str, task: str | None = None, ablation: str = "") -> np.ndarray:
-    """The sheet of a task's first DiDA run, as (row, column, 32, 32, 3). See `Run.save` for the rows."""
-    sheet = np.asarray(Image.open(_of_first_seed(task or MAIN_TASK[profile], ".png", ablation)))
+def samples(profile: str, task: str | None = None, ablation: str = "", run: str = DIDA) -> np.ndarray:
+    """The sheet of a run's first seed, as (row, column, 32, 32, 3). `docs/reproducing.md` names the rows."""
+    sheet = np.asarray(Image.open(_of_first_seed(task or MAIN_TASK[profile], ".png", run, ablation)))
     return sheet.reshape(len(sheet) // 32, 32, -1, 32, 3).swapaxes(1, 2)
 
 

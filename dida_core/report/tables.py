@@ -3,7 +3,7 @@
 import pandas as pd
 
 from dida_core.places import figures_folder
-from dida_core.report.paper import QUOTED, TABLE_2
+from dida_core.report.paper import BEST_KNOWN, QUOTED, TABLE_2, TASKS
 from dida_core.report.results import TASK_NAMES, Scores, mean_and_deviation, tasks
 from dida_core.runs.files import write_text
 from dida_core.settings import BACKBONE_NAMES
@@ -45,6 +45,25 @@ def table2(profile: str) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def with_minutes(scores: Scores, *cell: str, ablation: str = "") -> str:
+    accuracy, seconds = (scores(*cell, ablation=ablation, of=of) for of in ("accuracy", "seconds"))
+    return mean_and_deviation(accuracy) + ("" if seconds.empty else f" ({seconds.mean() / 60:.1f} min)")
+
+
+def overview() -> pd.DataFrame:
+    """The paper, our two recipes, each beside its control, and the best known results."""
+    rows = {
+        "The paper's DANN (quoted)": [str(QUOTED[task]["control"]) for task in TASKS],
+        "The paper's DiDA (quoted)": [str(QUOTED[task]["dida"]) for task in TASKS],
+    }
+    for recipe in ("paper", "plus"):
+        scores = Scores("full", recipe)
+        rows[f"Recipe `{recipe}`: control"] = [with_minutes(scores, task, "control") for task in TASKS]
+        rows[f"Recipe `{recipe}`: **DiDA**"] = [with_minutes(scores, task, "dida") for task in TASKS]
+    rows["Best that we know of (quoted)"] = ["{1} ({0})".format(*BEST_KNOWN[task]) for task in TASKS]
+    return pd.DataFrame(rows, [TASK_NAMES[task] for task in TASKS]).T.reset_index(names="Accuracy, %")
+
+
 def _note(profile: str) -> str:
     counts = Scores("full").rows.groupby(["task", "method", "backbone", "ablation"]).seed.nunique()
     seeds = " to ".join(map(str, dict.fromkeys([counts.min(), counts.max()])))
@@ -78,12 +97,13 @@ def write(name: str, profile: str, table: pd.DataFrame, caption: str) -> None:
 
 
 def tuning(*titles: str) -> pd.DataFrame:
-    """What `make tune` found, for some rows of Table 1 or for all."""
+    """What `make tune` found, for some methods or for all."""
     trials = pd.concat(
         pd.read_csv(figures_folder("full") / "tuning" / f"{task}.csv", keep_default_na=False) for task in tasks("full")
     )
-    names = {(*cell, "dann" if cell == ("dida",) else "")[:2]: title for title, cell in ROWS.values()}
-    trials["Method"] = [names[cell] for cell in zip(trials.method, trials.backbone, strict=True)]
+    names = {("paper", *cell, "dann" if cell == ("dida",) else "")[:3]: title for title, cell in ROWS.values()}
+    names |= {("plus", "dida", "dann"): "DiDA, plus", ("plus", "control", "dann"): "Control, plus"}
+    trials["Method"] = [names[cell] for cell in zip(trials.recipe, trials.method, trials.backbone, strict=True)]
     best = trials.accuracy == trials.groupby(["task", "Method"]).accuracy.transform("max")
     trials["score"] = trials.accuracy.map("{:.1f}".format).mask(best, trials.accuracy.map("**{:.1f}**".format))
     trials["Candidate"] = "`" + trials.candidate.str.replace(r"\w+\.(?=\w+=)", "", regex=True) + "`"

@@ -12,6 +12,7 @@ from dida_core.places import figures_folder, home, runs_folder
 from dida_core.recipes import settings_for
 from dida_core.report import results, speed
 from dida_core.report.manual import refresh_manual
+from dida_core.report.overlap import overlap_warning
 from dida_core.runs.execute import Job, execute_all
 from dida_core.runs.grid import grid, record_path, status
 from dida_core.runs.records import run_name
@@ -54,6 +55,9 @@ def reproduce(
         [(settings.task, settings.method, settings.model_dump(include=chosen)) for settings in runs], jobs, device
     )
     _present(profile, {DRAWING: {"profile": profile, "publish": True}, TEACHING: {"device": device}}, at_once=1)
+    for record in results.records(profile):
+        if warning := overlap_warning(record.outcomes[-1].measures):
+            print(f"{record.name}: {warning}")
     if profile == "full":
         print(results.beside_published())
 
