@@ -81,7 +81,6 @@ PLUS: dict[str, Any] = {
     "later_adaptation.steps": 800,
     "later_adaptation.learning_rate": 3e-3,
     "later_adaptation.labelled_batch": 64,
-    "later_adaptation.alpha": 0.3,
     "self_training": {
         "start": 1.3,  # any sooner, it would set in stone what the first synthetic images have yet to put right
         "information": 0.3,
@@ -137,9 +136,11 @@ TUNED: dict[tuple[str, str], dict[str, Any]] = {
     ("mnist-usps", "dann dida"): {"later_adaptation.alpha": 0.3},
     ("mnist-usps", "coral"): {"recognizer.batch_norm": False},
     ("mnist-usps", "dsn"): {"adaptation.alpha": 0.25},
+    ("mnist-usps", "plus control"): {"later_adaptation.alpha": 0.3},
     ("mnist-usps", "source-only"): {"adaptation.learning_rate": 3e-3},
     ("svhn-mnist", "dann dida"): {"later_adaptation.alpha": 0.3},
     ("svhn-mnist", "dann control"): {"later_adaptation.learning_rate": 1e-3},
+    ("svhn-mnist", "plus control"): {"later_adaptation.alpha": 0.3},
     ("svhn-mnist", "source-only"): {"recognizer.batch_norm": True},
 }
 

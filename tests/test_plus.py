@@ -16,9 +16,10 @@ from dida_core.runs.run import new_model, stages_of
 
 def trained(changes):
     settings = tiny(
-        "dida", PLUS | {"rounds": 1, "later_adaptation.steps": 12, "self_training.threshold": 0.11} | changes
+        "dida", PLUS | {"rounds": 1, "later_adaptation.steps": 12, "self_training.threshold": 0.0} | changes
     )
     model = new_model(settings)
+    model.recognizer.classifier[-1].bias.data.zero_()  # or so short a run would only ever guess one class
     for stage in stages_of(model, noise_task(), settings):
         stage.run()
     return weights(model)
