@@ -119,6 +119,15 @@ def test_training_moves_each_generator_and_its_critic_against_each_other(generat
     assert critics_lead(after, before) < critics_lead(before, before) < critics_lead(before, after)
 
 
+@pytest.mark.parametrize("extreme", [-1, 1])
+def test_a_generator_that_overshoots_black_or_white_is_drawn_back(extreme):
+    generator = cycle_gan().to_source
+    offsets = generator.palette[-1].bias
+    offsets.data[3:] = extreme
+    (generator(torch.zeros(4, 3, 32, 32)) - extreme).abs().mean().backward()
+    assert (offsets.grad[3:].sign() == extreme).all()
+
+
 def test_separate_encoders_start_alike_and_each_sees_only_its_domain():
     settings = tiny("control", {"separate_encoders": True, "adaptation.target_batch": 20})
     pair, images = new_model(settings).recognizer.common, noise_task().target

@@ -40,7 +40,8 @@ class Generator(nn.Module):
         scale, shift = self.features(noise)[..., None, None].split([fine.shape[1], coarse.shape[1]], dim=1)
         drawn = self.draw(self.up(coarse + self.residual(coarse) + shift).relu() + fine * (1 + scale))
         gain, offset = (4 * self.palette(noise).float()[..., None, None]).chunk(2, dim=1)
-        return torch.tanh(drawn.float() * gain + offset)
+        # Past the range of pixels: or to draw pure black it must saturate, and can get stuck drawing nothing else.
+        return 1.1 * torch.tanh(drawn.float() * gain + offset)
 
 
 def patch_critic(width: int) -> nn.Sequential:

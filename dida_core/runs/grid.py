@@ -42,9 +42,11 @@ def cells(task: str) -> list[Cell]:
 
 def cells_of_seed_0(task: str) -> list[Cell]:
     """The ablations of recipe `plus`, which are too many and too long for three seeds."""
+    for_svhn = ["no-standardizing", "no-averaging", "no-rebalancing"]  # those parts were added for its sake
+    others = [name for name in PLUS_LESS_ONE | PLUS_OFF_VALUE if name not in for_svhn]
     ablations = {
-        "mnist-mnistm": [*(("dida", name) for name in PLUS_LESS_ONE | PLUS_OFF_VALUE), ("control", "inverted")],
-        "svhn-mnist": [("dida", name) for name in ("no-standardizing", "no-averaging", "no-rebalancing")],
+        "mnist-mnistm": [*(("dida", name) for name in others), ("control", "inverted")],
+        "svhn-mnist": [("dida", name) for name in for_svhn],
     }
     return [(method, {"recipe": "plus", "ablation": name}) for method, name in ablations.get(task, [])]
 
