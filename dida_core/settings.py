@@ -173,6 +173,8 @@ class Settings(Section):
             and not (aligns and self.method == "control" and one_batch_size and not self.encoding),
             "self_training and texture are settings of recipe plus": (self.self_training or self.texture)
             and self.recipe != "plus",
+            "recipe plus needs its encoding": self.recipe == "plus" and not self.encoding,
+            f"{self.method} has no encoding": self.encoding and self.method in ("dsn", "importance", "cyclegan"),
             "weighting needs a step for each fold": self.weighting and self.weighting.steps < self.weighting.folds,
         }
         for problem in filter(misfits.get, misfits):

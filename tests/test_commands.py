@@ -56,6 +56,8 @@ def dida(monkeypatch, capsys):
         ("train demo recipe=plus ablation=concatenating", "texture needs the stencil decoder"),
         ("train demo separate_encoders=true", "separate encoders are for a control"),
         ("train demo ablation=no-warp", "there is no setting 'encoding.warp'"),
+        ("train demo recipe=plus encoding=null", "recipe plus needs its encoding"),
+        ("train demo --method cyclegan ablation=augmented", "cyclegan has no encoding"),
         ("train demo texture=1.0", "settings of recipe plus"),
         ("train demo --method importance weighting.steps=2", "a step for each fold"),
         ("train demo adaptation.alfa=1", "there is no setting 'first_adaptation.alfa'"),

@@ -139,7 +139,8 @@ def test_a_cuda_run_is_cached_apart_from_the_cpus():
 
 
 @needs_cuda
-@pytest.mark.parametrize(("name", "changes"), METHODS)
+@pytest.mark.parametrize(("name", "changes"), [*METHODS, ("importance", {})])
 def test_every_method_can_be_recorded_as_a_graph(name, changes):
     run = Run(tiny(name, changes | {"adaptation.steps": 50}, "svhn-mnist"), "cuda", noise_task()).finish()
-    assert run.outcomes[-1].losses["class"][-1] < run.outcomes[0].losses["class"][0]
+    first, *_, last = (outcome.losses["class"] for outcome in run.outcomes if outcome.stage == "adapt")
+    assert last[-1] < first[0]
