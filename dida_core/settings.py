@@ -155,7 +155,7 @@ class Settings(Section):
     later_disentanglement: Disentanglement
     synthetic_images: PositiveInt
     renew: bool  # make them afresh in each round, not only in the first
-    separate_encoders: bool = unless_used(False)  # a common encoder for each domain
+    separate_encoders: bool = unless_used(False)  # after round 0, a common encoder for each domain
     encoding: Encoding | None = unless_used()
     self_training: SelfTraining | None = unless_used()
     texture: NonNegativeFloat | None = unless_used()  # the greatest strength of the grain that is added to a swap
@@ -165,12 +165,11 @@ class Settings(Section):
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
         aligns = self.method in WITH_BACKBONE and self.backbone
-        one_batch_size = self.first_adaptation.target_batch == self.later_adaptation.target_batch
         misfits = {
             "recipe plus is for DiDA and its control, with a backbone": self.recipe == "plus" and not aligns,
             "texture needs the stencil decoder": self.texture and self.disentangler.decoder != "stencil",
-            "separate encoders are for a control of recipe paper, with one target_batch": self.separate_encoders
-            and not (aligns and self.method == "control" and one_batch_size and not self.encoding),
+            "separate encoders are for a control of recipe paper": self.separate_encoders
+            and not (aligns and self.method == "control" and not self.encoding),
             "self_training and texture are settings of recipe plus": (self.self_training or self.texture)
             and self.recipe != "plus",
             "recipe plus needs its encoding": self.recipe == "plus" and not self.encoding,

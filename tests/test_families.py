@@ -15,7 +15,7 @@ from dida_core.errors import DidaError
 from dida_core.method import Labelled
 from dida_core.networks import mlp, to_pixels
 from dida_core.report.overlap import overlap_warning
-from dida_core.runs.run import new_model
+from dida_core.runs.run import Run
 
 WEIGHTING = tiny("importance", {"weighting.steps": 900, "weighting.learning_rate": 3e-3}).weighting
 
@@ -128,10 +128,15 @@ def test_a_generator_that_overshoots_black_or_white_is_drawn_back(extreme):
     assert (offsets.grad[3:].sign() == extreme).all()
 
 
-def test_separate_encoders_start_alike_and_each_sees_only_its_domain():
+def test_separate_encoders_start_from_the_shared_round_0_and_each_sees_only_its_domain():
     settings = tiny("control", {"separate_encoders": True, "adaptation.target_batch": 20})
-    pair, images = new_model(settings).recognizer.common, noise_task().target
-    assert same(weights(pair.source), weights(pair.target))
+    pair, shared = (
+        Run(each, "cpu", noise_task()).finish(until=(0, "adapt")).model.recognizer.common
+        for each in (settings, tiny("control", {"adaptation.target_batch": 20}))
+    )
+    assert same(weights(pair.source), weights(shared)) and same(weights(pair.target), weights(shared))
+    images = noise_task().target
+    pair.train().zero_grad()
     pair(images)[:40, 0].square().sum().backward()
     assert pair.source.code.weight.grad.any() and not pair.target.code.weight.grad.any()
     pair.eval()

@@ -19,7 +19,9 @@ def variant(settings: Settings) -> Variant:
     if settings.method == "cyclegan":
         return Variant(loop="dida_core.baselines.cyclegan:translate_and_adapt")
     if settings.separate_encoders:
-        return Variant("dida_core.baselines.separate:SeparateEncoders")
+        return Variant(
+            "dida_core.baselines.separate:SeparateEncoders", "dida_core.baselines.separate:share_then_separate"
+        )
     if settings.encoding:
         return Variant("dida_core.plus:Student", "dida_core.plus:iterate_plus", frozenset({"encoding"}))
     return Variant()
