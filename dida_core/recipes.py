@@ -144,6 +144,8 @@ TUNED: dict[tuple[str, str], dict[str, Any]] = {
     ("svhn-mnist", "source-only"): {"recognizer.batch_norm": True},
 }
 
+# At the usual rate, the target's encoder forgets the classes within a round.
+SEPARATE_ENCODERS = {"separate_encoders": True, "later_adaptation.learning_rate": 3e-4}
 PLUS_LESS_ONE: dict[str, dict[str, Any]] = {
     "no-warp": {"encoding.warp": 0.0},
     "shallow": {"encoding.deeper": False},
@@ -167,7 +169,7 @@ BY_ABLATION: dict[str, dict[str, Any]] = {
     "inverted": {"invert_source": True},
     "never-renewed": {"renew": False},
     "five-times": {f"{stage}.steps": 5 * PAPER[stage]["steps"] for stage in ("first_adaptation", "later_adaptation")},
-    "separate-encoders": {"separate_encoders": True},
+    "separate-encoders": SEPARATE_ENCODERS,
     "augmented": {"encoding": PLUS["encoding"] | {"deeper": False}},
     **PLUS_LESS_ONE,
     **PLUS_OFF_VALUE,
@@ -189,6 +191,8 @@ def settings_for(task: str, method: str = "dida", changes: Mapping[str, Any] | N
         layers = [PLUS, PLUS_WHEN_SMALL if task in SMALL_TASKS else {}, TUNED.get((task, f"plus {method}"), {})]
     else:
         layers = _paper_layers(task, method, asked.get("backbone", PAPER["backbone"]))
+    if asked.get("separate_encoders"):
+        layers.append(SEPARATE_ENCODERS)
     values: dict[str, Any] = deepcopy(PAPER) | {"task": task, "method": method}
     for layer in [*layers, BY_ABLATION[ablation] if ablation else {}, asked]:
         for path, value in layer.items():
