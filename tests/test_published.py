@@ -45,7 +45,7 @@ def test_every_run_of_the_grid_has_a_record():
 def test_every_method_runs_with_the_winner_of_its_search(task):
     def accuracies(task, *run):
         trials = pd.read_csv(PROJECT / "figures" / "tuning" / f"{task}.csv", keep_default_na=False)
-        return trials[(trials[["recipe", "method", "backbone"]] == run).all(axis=1)].accuracy.to_numpy()
+        return trials[(trials[["recipe", "method", "backbone"]] == list(run)).all(axis=1)].accuracy.to_numpy()
 
     for recipe, method, backbone, _, candidates in SEARCHES:
         judged_on = results.tasks("full") if (recipe, method) == ("plus", "dida") else [task]  # it is one recipe
