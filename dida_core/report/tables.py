@@ -45,8 +45,8 @@ def table2(profile: str) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def with_minutes(scores: Scores, *cell: str, ablation: str = "") -> str:
-    accuracy, seconds = (scores(*cell, ablation=ablation, of=of) for of in ("accuracy", "seconds"))
+def with_minutes(scores: Scores, *cell: str) -> str:
+    accuracy, seconds = (scores(*cell, of=of) for of in ("accuracy", "seconds"))
     return mean_and_deviation(accuracy) + ("" if seconds.empty else f" ({seconds.mean() / 60:.1f} min)")
 
 
