@@ -11,7 +11,7 @@ endif
 # The shell reads each value from the environment, so none is ever parsed as a command.
 flag = $(if $($(1)),--$(2)="$$$(1)")
 
-.PHONY: help reproduce figures tune benchmark gpu-check test lint lab notebooks
+.PHONY: help reproduce figures tune safety benchmark gpu-check test lint lab notebooks
 
 help:  ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1	/p' Makefile | expand -t 12
@@ -25,6 +25,9 @@ figures: $(READY)  ## Redraw figures/ from the committed records
 
 tune: $(READY)  ## Search the settings of each method: [TASK=] [JOBS=] [DEVICE=]
 	@$(BIN)/dida tune $(call flag,TASK,task) $(call flag,JOBS,jobs) $(call flag,DEVICE,device)
+
+safety: $(READY)  ## Measure dida fit on pairs of domains with known answers: [ONLY=missing] [JOBS=] [DEVICE=]
+	@$(BIN)/dida safety $(call flag,ONLY,only) $(call flag,JOBS,jobs) $(call flag,DEVICE,device)
 
 benchmark: $(READY) .venv-peers/.installed  ## Time us against skada and pytorch-adapt; needs an idle machine
 	@$(BIN)/dida benchmark

@@ -175,6 +175,43 @@ BY_ABLATION: dict[str, dict[str, Any]] = {
     **PLUS_OFF_VALUE,
 }
 
+# What `fit` changes in PLUS. Its loop, in `fitting/careful.py`, also drops the assumption of even class shares.
+OWN: dict[str, Any] = {
+    "rounds": 3,
+    "first_adaptation.momentum": 0.9,  # round 0 is source-only, with no adversary
+    "adaptation.learning_rate": 2e-3,
+    "self_training.start": 1.2,
+    "self_training.rebalance": False,
+    "first_disentanglement.steps": 600,
+    "later_disentanglement.steps": 200,
+    "synthetic_images": 8000,
+}
+OWN_FEATURES: dict[str, Any] = {
+    "rounds": 2,
+    "recognizer.common_size": 128,
+    "adaptation.learning_rate": 1e-3,
+    "adaptation.alpha": 0.1,  # at full weight, alignment harms pretrained features
+    "adaptation.synthetic_share": 0.33,
+    "self_training.start": 1.0,
+    "self_training.information": 0.0,
+    "self_training.threshold": 0.5,
+    "first_disentanglement.steps": 150,
+    "later_disentanglement.steps": 75,
+    "texture": 0.0,
+}
+
+
+def own_settings(sources: int, targets: int, features: bool, changes: Mapping[str, Any]) -> Settings:
+    """The settings of `fit`, for so many images of each domain."""
+    fewest = 200 if features else 400
+    steps = {
+        "first_adaptation.steps": min(max(sources // 8, fewest), 4000),
+        "later_adaptation.steps": min(max(targets // 20, fewest * 3 // 4), 1600),
+    }
+    return settings_for(
+        "own", "dida", {"recipe": "plus"} | OWN | (OWN_FEATURES if features else {}) | steps | {**changes}
+    )
+
 
 def baseline_name(method: str, backbone: str | None) -> str:
     """What a run is tuned as: DiDA and its control go by their backbone."""

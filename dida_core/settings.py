@@ -137,7 +137,7 @@ class Translation(Training):
 
 
 class Settings(Section):
-    task: TaskName
+    task: Literal[TaskName, "own"]  # own: the images that were given to `fit`
     recipe: Literal["paper", "plus"]
     method: Method
     backbone: Backbone | None

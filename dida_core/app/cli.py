@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
@@ -11,7 +12,54 @@ from dida_core.errors import DidaError
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 Device = Annotated[str, typer.Option(help="auto (CUDA when present), cpu, cuda or cuda:N.")]
+Model = Annotated[Path, typer.Argument(help="The folder of a saved model.")]
 Jobs = Annotated[int | None, typer.Option(min=1, help="Runs at a time. Default: one a core, up to 4.")]
+
+
+@app.command()
+def fit(
+    source: Annotated[Path, typer.Argument(help="Labelled images: a folder for each class.")],
+    target: Annotated[Path, typer.Argument(help="Any tree of images. Its folders are never read as labels.")],
+    out: Annotated[Path, typer.Option(help="A new or empty folder, for the model and its report.")],
+    encoder: Annotated[str | None, typer.Option(help="For photos: a timm model, such as resnet18.a1_in1k.")] = None,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    device: Device = "auto",
+) -> None:
+    """Adapt a classifier to your own unlabelled images. After an interruption, the same command resumes."""
+    from dida_core import fit
+
+    model = fit(source, target, out=out, encoder=encoder, seed=seed, device=device)
+    print(f"{model.verdict}\nReport: {out / 'report.html'}")
+
+
+@app.command()
+def predict(
+    model: Model,
+    images: Annotated[Path, typer.Argument(help="An image, or any tree of images.")],
+    out: Annotated[Path, typer.Option(help="The CSV file to write: path, label, confidence.")],
+    use: Annotated[
+        Literal["adapted", "source-only"] | None, typer.Option(help="Default: the one that the verdict chose.")
+    ] = None,
+    device: Device = "auto",
+) -> None:
+    """Label images with a saved model."""
+    from dida_core import load
+    from dida_core.app.predictions import write_predictions
+
+    count = write_predictions(load(model, device=device).predictions(images, use), out)
+    print(f"Labelled {count:,} image{'s' * (count != 1)}: {out}")
+
+
+@app.command()
+def evaluate(
+    model: Model,
+    labelled: Annotated[Path, typer.Argument(help="Target images whose classes you know: a folder for each class.")],
+    device: Device = "auto",
+) -> None:
+    """Score a saved model, and source-only beside it, on a few labelled target images."""
+    from dida_core import load
+
+    print(load(model, device=device).evaluate(labelled))
 
 
 @app.command()
@@ -78,6 +126,19 @@ def tune(task: str = "mnist-mnistm", jobs: Jobs = None, device: Device = "auto")
     from dida_core.runs import tuning
 
     tuning.tune(task, jobs, device)
+
+
+@app.command()
+def safety(
+    only: Annotated[Literal["missing"] | None, typer.Option(help="Just the runs with no record.")] = None,
+    jobs: Jobs = None,
+    device: Device = "auto",
+) -> None:
+    """Measure `fit` on pairs of domains with known answers, and write figures/safety/."""
+    from dida_core.fitting.study import study
+    from dida_core.runs.reproduce import default_jobs
+
+    study(only is not None, jobs or default_jobs(), device)
 
 
 @app.command(hidden=True)

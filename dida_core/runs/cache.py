@@ -24,6 +24,7 @@ DEPENDS_ON: dict[str, set[str]] = {
     "synthesize": {"synthetic_images", "texture"},
     "weigh": {"recognizer"},
     "translate": set(),
+    "judge": set(),
 }
 
 

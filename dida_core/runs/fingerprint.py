@@ -21,6 +21,8 @@ SOURCES = tuple(
     if path.stem not in NOT_CODE
 )
 
+FITTING = tuple((PACKAGE / "fitting" / f"{name}.py").read_text("utf-8") for name in ("assembly", "careful", "features"))
+
 # The loop mentions every stage. These are the names that a stage of each kind never uses.
 UNUSED_BY = {
     "adapt": {"disentangle", "synthesize", "Disentangler", "SyntheticSet"},
@@ -39,6 +41,13 @@ def run_fingerprint(settings: Settings) -> str:
     roots = ["measure_round", "embed"] if (settings.recipe, settings.method) == ("paper", "dida") else []
     unused = set() if settings.method == "dida" else UNUSED_BY["adapt"]
     return _fingerprint(["load_task", *roots], unused | {"download", "published_at"}, settings)
+
+
+@cache
+def fitting_fingerprint() -> str:
+    """Of all that `fit` adds to the training code."""
+    code = [ast.unparse(_Undocumented().visit(ast.parse(source))) for source in FITTING]
+    return hashlib.sha256("\n".join(code).encode()).hexdigest()[:16]
 
 
 def _fingerprint(roots: Iterable[str], unused: set[str], settings: Settings) -> str:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable
+from copy import deepcopy
 from itertools import permutations
 from pathlib import Path
 from typing import Any, cast
@@ -11,7 +12,9 @@ from dida_core.baselines.cyclegan import CycleGAN, translate
 from dida_core.baselines.importance import Weights
 from dida_core.data import load_labelled
 from dida_core.engine import seeded
-from dida_core.places import runs_folder
+from dida_core.fitting.assembly import saved_parts
+from dida_core.fitting.storage import Manifest, write_model
+from dida_core.places import figures_folder, runs_folder
 from dida_core.recipes import settings_for
 from dida_core.report.contrast import by_contrast
 from dida_core.runs.cache import digest
@@ -29,7 +32,19 @@ def save_record(run: Run) -> Path:
         measure(run, path)
     run.outcomes[-1].measures |= accuracy_by_group(run)
     run.save(path)
+    if run.settings.method == "dida":
+        save_model(run, path.stem)
     return path
+
+
+def save_model(run: Run, name: str) -> None:
+    """For `dida predict`. One of them is committed, in half precision to keep it small."""
+    seconds = run.record().rows()[-1]["seconds"]
+    manifest = Manifest(classes=list(range(run.model.recognizer.classes)), settings=run.settings, seconds=seconds)
+    parts = saved_parts(run.model)
+    write_model(runs_folder() / "models" / name, manifest, parts)
+    if run.settings == settings_for(MAIN_TASK["full"], recipe="plus"):
+        write_model(figures_folder("full") / "model", manifest, deepcopy(parts).half())
 
 
 def measure_dida(run: Run, path: Path) -> None:

@@ -1,27 +1,25 @@
 """One run: the loop of `method.iterate`, cached, timed and scored."""
 
-import time
 from collections.abc import Iterator
-from functools import partial
+from contextlib import closing
 from pathlib import Path
 from pkgutil import resolve_name
 
 import torch
 from PIL import Image
 from torch import Tensor
-from tqdm import tqdm
 
 from dida_core.data import Task, load_task
 from dida_core.engine import seeded
-from dida_core.errors import DidaError
 from dida_core.method import Labelled, Model, Stage, swap
 from dida_core.places import runs_folder
 from dida_core.runs import machine
-from dida_core.runs.cache import digest, load_or_train, stage_key
+from dida_core.runs.cache import digest, stage_key
 from dida_core.runs.files import replacing
 from dida_core.runs.fingerprint import run_fingerprint
 from dida_core.runs.probes import percent
 from dida_core.runs.records import Outcome, Record, run_name
+from dida_core.runs.trainer import Trainer
 from dida_core.runs.variants import variant
 from dida_core.settings import Settings
 
@@ -73,49 +71,22 @@ class Run:
         plan = stages_of(self.model, self.task, self.settings)
         if until:
             plan = plan[: [(stage.round, stage.name) for stage in plan].index(until) + 1]
-        progress = _Progress(self.name, plan)
-        try:
+        with closing(Trainer(self.name, plan, self.device)) as trainer:
             for stage in plan:
                 self.key = stage_key(self.key, stage, self.settings)
-                path = runs_folder() / "stages" / f"{self.key}.safetensors"
-                outcome = load_or_train(path, stage, partial(self._train, stage, progress))
-                progress.finish(stage)
+                outcome = trainer.advance(stage, runs_folder() / "stages" / f"{self.key}.safetensors")
+                self.trained = trainer.trained
                 if stage.name == "adapt":
                     outcome.accuracy = accuracy(self.model, self.task.scoring)
                 if stage.name == "disentangle":
                     self.swaps.append(swap(self.model, *self.pairs))
                 self.outcomes.append(outcome)
                 yield outcome
-        finally:
-            progress.close()
 
     def finish(self, until: tuple[int, str] | None = None) -> "Run":
         for _ in self.stages(until):
             pass
         return self
-
-    def _train(self, stage: Stage, progress: "_Progress") -> Outcome:
-        outcome = Outcome(round=stage.round, stage=stage.name, seconds=0, commit=machine.commit(), losses={}, steps=[])
-
-        def watch(steps: int, losses: dict[str, float]) -> None:
-            outcome.steps.append(steps)
-            for name, loss in losses.items():
-                outcome.losses.setdefault(name, []).append(float(f"{loss:.3g}"))
-            progress.show(stage, steps)
-
-        # One thread's processor time is the time on an idle machine, whatever else is running.
-        clock = time.process_time if self.device.type == "cpu" else time.perf_counter
-        start = clock()
-        try:
-            stage.run(watch)
-        except DidaError as error:
-            raise DidaError(f"{self.name}, round {stage.round}, {stage.name}: {error}") from None
-        if self.device.type == "cuda":
-            torch.cuda.synchronize(self.device)
-        outcome.seconds = round(clock() - start, 2)
-        outcome.peak_megabytes = machine.peak_megabytes()
-        self.trained += 1
-        return outcome
 
     def _draw_pairs(self) -> tuple[Tensor, Tensor]:
         """The pairs that figures show, drawn by the seed: a source image of each class, and as many target images."""
@@ -142,26 +113,3 @@ class Run:
             sources, targets = self.pairs
             save_sheet(path.with_suffix(".png"), [sources, targets, swap(self.model, targets, targets), *self.swaps])
         self.record().save(path)
-
-
-class _Progress:
-    """A bar over the steps that are left. It appears only once something has to be trained."""
-
-    def __init__(self, name: str, plan: list[Stage]) -> None:
-        self.name, self.done = name, 0
-        self.total = sum(stage.schedule.steps for stage in plan if stage.schedule)
-        self.bar: tqdm | None = None
-
-    def show(self, stage: Stage, steps: int) -> None:
-        if self.bar is None:
-            layout = "{desc:<58}{percentage:3.0f}%|{bar:12}| {remaining} left"
-            self.bar = tqdm(total=self.total, initial=self.done + steps, bar_format=layout, leave=False, smoothing=0)
-        self.bar.set_description_str(f"{self.name}: {stage.name} {stage.round}", refresh=False)
-        self.bar.update(self.done + steps - self.bar.n)
-
-    def finish(self, stage: Stage) -> None:
-        self.done += stage.schedule.steps if stage.schedule else 0
-
-    def close(self) -> None:
-        if self.bar is not None:
-            self.bar.close()
