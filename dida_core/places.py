@@ -28,3 +28,8 @@ def figures_folder(profile: str) -> Path:
 
 def records_folder(profile: str) -> Path:
     return figures_folder(profile) / "records"
+
+
+def trained_model() -> Path:
+    """The one model that is published."""
+    return figures_folder("full") / "model"

@@ -78,7 +78,7 @@ PLUS: dict[str, Any] = {
     "encoding": {"deeper": True, "warp": 0.15},
     "adaptation.balance": True,
     "first_adaptation.steps": 1200,
-    "later_adaptation.steps": 800,
+    "later_adaptation.steps": 1600,
     "later_adaptation.learning_rate": 3e-3,
     "later_adaptation.labelled_batch": 64,
     "self_training": {
@@ -94,6 +94,7 @@ PLUS: dict[str, Any] = {
     "texture": 1.5,
     "synthetic_images": 16_000,
 }
+PLUS_WHEN_ABLATED = {"later_adaptation.steps": 800}  # those runs are many, and this has most of the accuracy
 SMALL_TASKS = ("demo", "mnist-usps")  # of a few thousand images
 PLUS_WHEN_SMALL = {"first_adaptation.steps": 400, "later_adaptation.steps": 350}
 
@@ -171,6 +172,7 @@ BY_ABLATION: dict[str, dict[str, Any]] = {
     "five-times": {f"{stage}.steps": 5 * PAPER[stage]["steps"] for stage in ("first_adaptation", "later_adaptation")},
     "separate-encoders": SEPARATE_ENCODERS,
     "augmented": {"encoding": PLUS["encoding"] | {"deeper": False}},
+    "half-length": {},  # PLUS_WHEN_ABLATED alone: what the other ablations of recipe plus are compared with
     **PLUS_LESS_ONE,
     **PLUS_OFF_VALUE,
 }
@@ -225,7 +227,8 @@ def settings_for(task: str, method: str = "dida", changes: Mapping[str, Any] | N
     if ablation not in [None, *BY_ABLATION]:
         raise DidaError(f"ablation cannot be {ablation!r}: it should be one of {', '.join(BY_ABLATION)}")
     if asked.get("recipe") == "plus":
-        layers = [PLUS, PLUS_WHEN_SMALL if task in SMALL_TASKS else {}, TUNED.get((task, f"plus {method}"), {})]
+        length = PLUS_WHEN_SMALL if task in SMALL_TASKS else PLUS_WHEN_ABLATED if ablation else {}
+        layers = [PLUS, length, TUNED.get((task, f"plus {method}"), {})]
     else:
         layers = _paper_layers(task, method, asked.get("backbone", PAPER["backbone"]))
     if asked.get("separate_encoders"):

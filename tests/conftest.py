@@ -1,5 +1,6 @@
 import bz2
 import gzip
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 import torch
 
 from dida_core import datasets
+from dida_core.app import cli
 from dida_core.data import Task
 from dida_core.method import Labelled
 from dida_core.recipes import settings_for
@@ -82,3 +84,17 @@ def published_files(tmp_path_factory):
     for name, count in (("usps.bz2", 7291), ("usps.t.bz2", 2007)):
         write_usps(folder / name, random.uniform(-1, 1, (97, 256)), np.arange(count) % 10)
     return folder
+
+
+@pytest.fixture
+def dida(monkeypatch, capsys):
+    Path("notebooks").symlink_to(PROJECT / "notebooks")
+
+    def run(command):
+        monkeypatch.setattr(sys, "argv", ["dida", *command.split()])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        printed = capsys.readouterr()
+        return stop.value.code, f"{printed.out}{printed.err}{stop.value.code}"
+
+    return run

@@ -9,7 +9,6 @@ import nbformat
 import pytest
 from conftest import PROJECT, TINY
 
-from dida_core.app import cli
 from dida_core.errors import DidaError
 from dida_core.recipes import settings_for
 from dida_core.runs import reproduce
@@ -17,20 +16,6 @@ from dida_core.runs.execute import Job, execute, execute_all
 from dida_core.runs.records import read_records
 
 EXPERIMENT = PROJECT / "notebooks" / "06_experiment.ipynb"
-
-
-@pytest.fixture
-def dida(monkeypatch, capsys):
-    Path("notebooks").symlink_to(PROJECT / "notebooks")
-
-    def run(command):
-        monkeypatch.setattr(sys, "argv", ["dida", *command.split()])
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        printed = capsys.readouterr()
-        return stop.value.code, f"{printed.out}{printed.err}{stop.value.code}"
-
-    return run
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from dida_core.places import home
-from dida_core.report import claims, paper, results, speed, tables, verdict
+from dida_core.report import claims, paper, results, safety, speed, tables, verdict
 from dida_core.report.tables import to_markdown
 from dida_core.runs.files import write_text
 
@@ -51,8 +51,16 @@ def benchmark() -> str:
     return f"{to_markdown(speed.readable(speed.ratios(record)))}\n\n{speed.caveat(record)}".strip()
 
 
+def pairs() -> str:
+    return to_markdown(safety.by_pair())
+
+
+def trust() -> str:
+    return f"{to_markdown(safety.by_verdict())}\n\n{to_markdown(safety.by_signal())}"
+
+
 PARTS: dict[str, Callable[[], str]] = {
-    part.__name__: part for part in (headline, table1, verdicts, costs, tuning, benchmark)
+    part.__name__: part for part in (headline, table1, verdicts, costs, tuning, benchmark, pairs, trust)
 }
 
 

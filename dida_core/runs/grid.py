@@ -44,9 +44,10 @@ def cells_of_seed_0(task: str) -> list[Cell]:
     """The ablations of recipe `plus`, which are too many and too long for three seeds."""
     for_svhn = ["no-standardizing", "no-averaging", "no-rebalancing"]  # those parts were added for its sake
     others = [name for name in PLUS_LESS_ONE | PLUS_OFF_VALUE if name not in for_svhn]
+    whole = [(method, "half-length") for method in WITH_BACKBONE]
     ablations = {
-        "mnist-mnistm": [*(("dida", name) for name in others), ("control", "inverted")],
-        "svhn-mnist": [("dida", name) for name in for_svhn],
+        "mnist-mnistm": [*whole, *(("dida", name) for name in others), ("control", "inverted")],
+        "svhn-mnist": [*whole, *(("dida", name) for name in for_svhn)],
     }
     return [(method, {"recipe": "plus", "ablation": name}) for method, name in ablations.get(task, [])]
 

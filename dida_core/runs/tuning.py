@@ -12,6 +12,7 @@ from dida_core.runs.records import RUN, read_record
 from dida_core.runs.reproduce import train_all
 
 TRIAL: dict[str, Any] = {"seed": 10, "score_on": "validation"}  # not a seed that is reported
+LENGTH: dict[str, dict[str, Any]] = {"paper": {}, "plus": {"ablation": "half-length"}}
 
 
 def candidates(names: str, *rows: tuple[Any, ...]) -> list[dict[str, Any]]:
@@ -46,7 +47,14 @@ SEARCHES = [
 def tune(task: str, jobs: int | None, device: str) -> None:
     grid("full", task)  # refuses an unknown task
     trials = [
-        (candidate, (task, method, TRIAL | {"recipe": recipe, "backbone": backbone, "rounds": rounds} | candidate))
+        (
+            candidate,
+            (
+                task,
+                method,
+                TRIAL | LENGTH[recipe] | {"recipe": recipe, "backbone": backbone, "rounds": rounds} | candidate,
+            ),
+        )
         for recipe, method, backbone, rounds, tried in SEARCHES
         for candidate in tried
     ]
