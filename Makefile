@@ -11,7 +11,7 @@ endif
 # The shell reads each value from the environment, so none is ever parsed as a command.
 flag = $(if $($(1)),--$(2)="$$$(1)")
 
-.PHONY: help reproduce figures tune safety benchmark gpu-check test lint lab notebooks
+.PHONY: help reproduce figures tune safety benchmark gpu-check test slurm-check wheel-check lint lab notebooks site
 
 help:  ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1	/p' Makefile | expand -t 12
@@ -39,6 +39,12 @@ test: $(READY)  ## pytest, then strict nbval on every notebook
 	$(BIN)/pytest
 	CUDA_VISIBLE_DEVICES= $(BIN)/pytest --nbval --nbval-current-env notebooks
 
+slurm-check: $(READY)  ## Run the demo's jobs on a real one-node Slurm; needs root and Debian's packages
+	tests/slurm/with-slurm $(BIN)/pytest tests/slurm/check_slurm.py
+
+wheel-check: $(READY)  ## Build the wheel, and use it outside the checkout
+	$(BIN)/pytest tests/check_wheel.py
+
 lint: $(READY)  ## ruff and mypy
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -49,6 +55,11 @@ lab: $(READY)  ## Open the notebooks in JupyterLab
 
 notebooks: $(READY)  ## Refresh the outputs stored in the notebooks
 	@$(BIN)/dida notebooks
+
+site: $(READY)  ## Render the README, the docs and the notebooks to site/index.html
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[site]'
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs --doctree-dir build/doctrees . site
+	@cp site/README.html site/index.html
 
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: set PYTHON=")'

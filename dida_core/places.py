@@ -10,6 +10,12 @@ def home() -> Path:
     return here.parent if here.name == "notebooks" else here
 
 
+def shipped() -> Path:
+    """The folder with the `notebooks` and `figures` of this release: in the installed package, or else the checkout."""
+    package = Path(__file__).parent
+    return package / "shipped" if (package / "shipped").exists() else package.parent
+
+
 def _folder(variable: str, default: str) -> Path:
     return home() / Path(os.environ.get(variable) or default).expanduser()
 
@@ -32,4 +38,4 @@ def records_folder(profile: str) -> Path:
 
 def trained_model() -> Path:
     """The one model that is published."""
-    return figures_folder("full") / "model"
+    return shipped() / "figures" / "model"

@@ -88,8 +88,6 @@ def published_files(tmp_path_factory):
 
 @pytest.fixture
 def dida(monkeypatch, capsys):
-    Path("notebooks").symlink_to(PROJECT / "notebooks")
-
     def run(command):
         monkeypatch.setattr(sys, "argv", ["dida", *command.split()])
         with pytest.raises(SystemExit) as stop:

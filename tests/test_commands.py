@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import nbformat
@@ -11,9 +12,13 @@ from conftest import PROJECT, TINY
 
 from dida_core.errors import DidaError
 from dida_core.recipes import settings_for
+from dida_core.report.manual import refresh_manual
 from dida_core.runs import reproduce
 from dida_core.runs.execute import Job, execute, execute_all
+from dida_core.runs.grid import grid, status
+from dida_core.runs.machine import find_devices
 from dida_core.runs.records import read_records
+from dida_core.runs.workspace import unpack_published
 
 EXPERIMENT = PROJECT / "notebooks" / "06_experiment.ipynb"
 
@@ -31,6 +36,7 @@ EXPERIMENT = PROJECT / "notebooks" / "06_experiment.ipynb"
         ("reproduce --only new", "'new' is not one of"),
         ("reproduce --device cuda:99", "no device 'cuda:99'"),
         ("reproduce --profile full --task svhn-mnist", "train_32x32.mat is not in"),
+        ("reproduce --partition gpu", "are options of --slurm"),
         ("train mnist", "task cannot be 'mnist'"),
         ("train demo --method didda", "method cannot be 'didda'"),
         ("train demo backbone=corral", "backbone cannot be 'corral'"),
@@ -118,7 +124,7 @@ def test_a_failed_job_does_not_stop_the_others_and_its_cause_is_told_once():
 def test_only_picks_runs_by_their_records(only, trained, monkeypatch):
     states, asked = {"target-only": "current", "dida": "current", "control": "stale", "source-only": "missing"}, []
     monkeypatch.setattr(reproduce, "status", lambda settings: states[settings.method])
-    monkeypatch.setattr(reproduce, "train_all", lambda runs, jobs, device: asked.extend(runs))
+    monkeypatch.setattr(reproduce, "train_all", lambda runs, *_: asked.extend(runs))
     monkeypatch.setattr(reproduce, "_present", lambda *_, **__: None)
     reproduce.reproduce("demo", None, None, None, only, "cpu")
     assert {settings_for(*run).method for run in asked} == set(list(states)[-trained:])
@@ -126,11 +132,49 @@ def test_only_picks_runs_by_their_records(only, trained, monkeypatch):
 
 def test_the_jobs_of_the_full_profile_are_its_grid(monkeypatch):
     asked = []
-    monkeypatch.setattr(reproduce, "train_all", lambda runs, jobs, device: asked.extend(runs))
+    monkeypatch.setattr(reproduce, "train_all", lambda runs, *_: asked.extend(runs))
     monkeypatch.setattr(reproduce, "_present", lambda *_, **__: None)
     monkeypatch.setattr(reproduce.results, "beside_published", str)
     reproduce.reproduce("full", None, None, None, None, "cpu")
     assert [settings_for(*run) for run in asked] == reproduce.grid("full")
+
+
+def test_jobs_are_spread_over_all_gpus_and_never_share_one_while_another_is_free(monkeypatch):
+    together, used = threading.Barrier(5, timeout=30), []
+
+    def execute(job):
+        used.append(job.parameters["device"])
+        together.wait()
+
+    monkeypatch.setattr("torch.cuda.device_count", lambda: 5)
+    monkeypatch.setattr("dida_core.runs.execute.execute", execute)
+    with pytest.raises(DidaError, match=r"their records are not in .*seed9\.json"):
+        reproduce.train_all([("demo", "dida", {"seed": seed}) for seed in range(10)], None, "auto")
+    assert sorted(used[:5]) == sorted(used[5:]) == [f"cuda:{index}" for index in range(5)]
+    assert find_devices("cuda:3") == ["cuda:3"] and find_devices("cpu") == ["cpu"]
+
+
+def test_without_slurm_the_option_says_so(dida, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert "there is no sbatch here" in dida("reproduce --slurm")[1]
+
+
+def test_a_new_folder_gets_the_published_records_once():
+    unpack_published()
+    assert {status(settings) for settings in grid("full")} <= {"current", "stale"}
+    (mine := next(Path("figures/records").glob("*.json"))).write_text("trained here")
+    unpack_published()
+    assert mine.read_text() == "trained here"
+
+
+def test_a_readers_own_figures_and_pages_are_left_alone(dida):
+    Path("figures").mkdir()
+    files = {Path("figures/figure1.png"): "mine", Path("README.md"): "<!-- generated: mine -->\n<!-- end -->"}
+    for path, text in files.items():
+        path.write_text(text)
+    assert "holds something else, such as figure1.png" in dida("figures")[1]
+    refresh_manual()
+    assert {path: path.read_text() for path in Path().rglob("*.*")} == files
 
 
 def test_tables_and_the_command_import_no_torch():

@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 from conftest import PROJECT
 
+import dida_core
 from dida_core.recipes import settings_for
-from dida_core.report import manual, results, speed, tables
+from dida_core.report import manual, results, safety, speed, tables
 from dida_core.runs.grid import grid, status
 from dida_core.runs.tuning import SEARCHES
 
@@ -64,6 +65,19 @@ def test_a_page_is_current_and_its_links_lead_somewhere(page):
     assert all((page.parent / link).exists() for link in re.findall(r"\]\((?!http)([^)#]+)", text))
 
 
+def test_fit_is_safe_on_every_measured_pair():
+    table = safety.runs()
+    assert len(table) == len(safety.PAIRS) * len(safety.SEEDS)
+    assert (table.default - table["source-only"]).min() >= -2
+    assert set(table[table.pair.str.contains("unrelated")].verdict) == {"untrustworthy"}
+
+
+def test_the_committed_model_is_small_and_of_the_published_recipe():
+    folder = PROJECT / "figures" / "model"
+    assert sum(path.stat().st_size for path in folder.iterdir()) < 2e6
+    assert dida_core.load(folder).manifest.settings == settings_for("mnist-mnistm", recipe="plus")
+
+
 def test_the_last_round_is_reported_and_not_the_best():
     run = {"task": "demo", "recipe": "paper", "method": "dida", "backbone": "dann"}
     scores = [(0, 1, 80.0), (0, 0, 99.0), (1, 0, 99.0), (1, 1, 84.0)]
@@ -92,6 +106,7 @@ def test_a_notebook_is_committed_executed_and_clean(path):
     cells = code_cells(path)
     assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
     assert [cell.metadata.get("tags") for cell in cells[:1]] == [["parameters"]]
+    assert "`make lab`" in nbformat.read(path, 4).cells[0].source, "it should say how to run the notebook"
     assert "check_parameters(" in cells[1].source
     assert not any("injected-parameters" in cell.metadata.get("tags", []) for cell in cells)
     assert not any(out.output_type == "error" or out.get("name") == "stderr" for cell in cells for out in cell.outputs)
@@ -102,7 +117,9 @@ def test_a_notebook_is_committed_executed_and_clean(path):
 def test_no_compared_cell_can_train(path):
     """With a warm cache such a cell passes nbval. With an empty one, its progress bar fails it."""
     compared = [cell.source for cell in code_cells(path) if IGNORED not in cell.metadata.get("tags", [])]
-    assert [cell for cell in compared if re.search(r"\.stages\(|(?<!plots)\.finish\(|save_record\(", cell)] == []
+    assert [
+        cell for cell in compared if re.search(r"\.stages\(|(?<!plots)\.finish\(|save_record\(|dida_core\.fit\(", cell)
+    ] == []
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)

@@ -13,7 +13,9 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 
 Device = Annotated[str, typer.Option(help="auto (CUDA when present), cpu, cuda or cuda:N.")]
 Model = Annotated[Path, typer.Argument(help="The folder of a saved model.")]
-Jobs = Annotated[int | None, typer.Option(min=1, help="Runs at a time. Default: one a core, up to 4.")]
+Jobs = Annotated[
+    int | None, typer.Option(min=1, help="Runs at a time. Default: one a core, up to 4, or one a GPU if that is more.")
+]
 
 
 @app.command()
@@ -72,11 +74,20 @@ def reproduce(
         Literal["missing", "stale"] | None, typer.Option(help="Just the runs with no record, or no current one.")
     ] = None,
     device: Device = "auto",
+    slurm: Annotated[bool, typer.Option("--slurm", help="Send the runs to a Slurm cluster.")] = False,
+    partition: Annotated[str | None, typer.Option(help="With --slurm. Default: the cluster's.")] = None,
+    time: Annotated[int | None, typer.Option(min=5, help="With --slurm: minutes a job. Default: 60.")] = None,
+    gpus: Annotated[int | None, typer.Option(min=0, max=1, help="With --slurm: GPUs a job. Default: 0.")] = None,
 ) -> None:
     """Train a profile's runs, then run every notebook to regenerate the results and figures."""
-    from dida_core.runs import reproduce
+    if not slurm and (partition, time, gpus) != (None, None, None):
+        raise DidaError("--partition, --time and --gpus are options of --slurm")
 
-    reproduce.reproduce(profile, task, None if seeds is None else parse_seeds(seeds), jobs, only, device)
+    from dida_core.runs import reproduce
+    from dida_core.runs.slurm import Cluster
+
+    cluster = Cluster(partition, time or 60, gpus or 0) if slurm else None
+    reproduce.reproduce(profile, task, None if seeds is None else parse_seeds(seeds), jobs, only, device, cluster)
 
 
 @app.command()

@@ -49,9 +49,8 @@ def timed(*arguments: str, folder: Path | None = None) -> float:
 
 @contextmanager
 def empty_project() -> Iterator[Path]:
-    """A folder with the notebooks, no results and no cache."""
+    """A folder with the published records, no demo and no cache."""
     with tempfile.TemporaryDirectory() as name:
-        (Path(name) / "notebooks").symlink_to(home() / "notebooks")
         (Path(name) / "figures").mkdir()
         for path in figures_folder("full").iterdir():
             if path.name != "demo":

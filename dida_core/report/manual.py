@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from dida_core.places import home
+from dida_core.places import home, shipped
 from dida_core.report import claims, paper, results, safety, speed, tables, verdict
 from dida_core.report.tables import to_markdown
 from dida_core.runs.files import write_text
@@ -65,6 +65,9 @@ PARTS: dict[str, Callable[[], str]] = {
 
 
 def pages() -> list[Path]:
+    """A checkout's. Any other folder's pages are its owner's."""
+    if home().resolve() != shipped().resolve():
+        return []
     return [*home().glob("README.md"), *sorted(home().glob("docs/*.md"))]
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 from PIL import Image
 
 from dida_core.errors import DidaError
-from dida_core.places import figures_folder, records_folder
+from dida_core.places import figures_folder, records_folder, shipped
 from dida_core.report.paper import QUOTED
 from dida_core.runs.files import write_csv
 from dida_core.runs.records import RUN, Record, read_records
@@ -129,10 +129,14 @@ def embedding(profile: str) -> pd.DataFrame:
 
 
 def beside_published() -> str:
-    """This folder's final accuracies beside those of the commit that is checked out."""
-    shown = subprocess.run("git show HEAD:./results.csv", shell=True, cwd=figures_folder("full"), capture_output=True)
-    if shown.returncode:
+    """This folder's final accuracies beside those of the release or, in a checkout, of its commit."""
+    released = shipped() / "figures"
+    if released.resolve() == figures_folder("full").resolve():
+        published = subprocess.run("git show HEAD:./results.csv", shell=True, cwd=released, capture_output=True).stdout
+    else:
+        published = (released / "results.csv").read_bytes()
+    if not published:
         return "This folder has no committed figures/results.csv to compare with."
-    tables = {"here": results("full"), "published": pd.read_csv(io.BytesIO(shown.stdout), keep_default_na=False)}
+    tables = {"here": results("full"), "published": pd.read_csv(io.BytesIO(published), keep_default_na=False)}
     both = pd.DataFrame({name: last_rounds(table).set_index(RUN).accuracy for name, table in tables.items()})
     return f"\nFinal accuracy of each run, in percent:\n{both.to_string(na_rep='not run')}"

@@ -4,12 +4,14 @@ import io
 import logging
 import re
 import sys
+import threading
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import cycle
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import nbformat
 import papermill
@@ -28,19 +30,35 @@ class Job:
     parameters: dict[str, Any] = field(default_factory=dict)
 
 
-def execute_all(title: str, jobs: Sequence[Job], at_once: int = 1) -> None:
+class Result(NamedTuple):
+    job: Job
+    seconds: float
+    failure: str | None
+
+
+def execute_all(title: str, jobs: Sequence[Job], at_once: int = 1, devices: Sequence[str] = ()) -> None:
+    """If `devices` are given, they are dealt out to the workers, and a job runs on its worker's."""
+    undealt, worker = cycle(devices), threading.local()
+
+    def deal() -> None:
+        worker.parameters = {"device": next(undealt)} if devices else {}
+
+    def attempt(job: Job) -> Result:
+        return _attempt(replace(job, parameters=job.parameters | worker.parameters))
+
+    # Threads, not processes: the kernels do the work, and one process hands out their ports without a race.
+    with ThreadPool(at_once, deal) as pool:
+        gather(title, len(jobs), pool.imap_unordered(attempt, jobs))
+
+
+def gather(title: str, count: int, results: Iterable[Result]) -> None:
     """A failed job doesn't stop the others. Each distinct cause is reported once, at the end."""
-    logging.getLogger("papermill").setLevel(logging.ERROR)
     failures = []
     layout = "{desc}: {n} of {total} done|{bar:12}| {remaining} left"
-    # Threads, not processes: the kernels do the work, and one process hands out their ports without a race.
-    with (
-        tqdm(desc=title, total=len(jobs), bar_format=layout, leave=False, smoothing=0, disable=None) as bar,
-        ThreadPool(at_once) as pool,
-    ):
-        for done, (job, seconds, failure) in enumerate(pool.imap_unordered(_attempt, jobs), start=1):
+    with tqdm(desc=title, total=count, bar_format=layout, leave=False, smoothing=0, disable=None) as bar:
+        for done, (job, seconds, failure) in enumerate(results, start=1):
             bar.update()
-            bar.write(f"{title} {done}/{len(jobs)}  {job.output.stem}  {'FAILED' if failure else f'{seconds:.1f} s'}")
+            bar.write(f"{title} {done}/{count}  {job.output.stem}  {'FAILED' if failure else f'{seconds:.1f} s'}")
             sys.stdout.flush()
             if failure:
                 failures.append(failure)
@@ -48,17 +66,18 @@ def execute_all(title: str, jobs: Sequence[Job], at_once: int = 1) -> None:
         raise DidaError("\n".join(dict.fromkeys(failures)))
 
 
-def _attempt(job: Job) -> tuple[Job, float, str | None]:
+def _attempt(job: Job) -> Result:
     start, failure = time.perf_counter(), None
     try:
         execute(job)
     except DidaError as error:
         failure = str(error)
-    return job, time.perf_counter() - start, failure
+    return Result(job, time.perf_counter() - start, failure)
 
 
 def execute(job: Job) -> None:
     """Only a notebook that ran to its end replaces `job.output`. One that failed is kept as a log."""
+    logging.getLogger("papermill").setLevel(logging.ERROR)
     log = runs_folder() / "notebooks" / "unfinished" / job.output.name
     log.parent.mkdir(parents=True, exist_ok=True)
     try:

@@ -24,6 +24,13 @@ def find_device(name: str = "auto") -> torch.device:
     return torch.device(chosen)
 
 
+def find_devices(name: str = "auto") -> list[str]:
+    """Those to spread jobs over: every GPU, unless one device is named."""
+    chosen = find_device(name)
+    spreads = chosen.type == "cuda" and ":" not in name
+    return [f"cuda:{index}" for index in range(torch.cuda.device_count())] if spreads else [str(chosen)]
+
+
 def keep_freed_memory() -> None:
     """Stop glibc from handing each step's activations back to the system, only to fault them in again."""
     if platform.libc_ver()[0] == "glibc":

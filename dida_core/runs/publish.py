@@ -14,7 +14,7 @@ from dida_core.data import load_labelled
 from dida_core.engine import seeded
 from dida_core.fitting.assembly import saved_parts
 from dida_core.fitting.storage import Manifest, write_model
-from dida_core.places import runs_folder, trained_model
+from dida_core.places import figures_folder, runs_folder
 from dida_core.recipes import settings_for
 from dida_core.report.contrast import by_contrast
 from dida_core.runs.cache import digest
@@ -44,7 +44,7 @@ def save_model(run: Run, name: str) -> None:
     parts = saved_parts(run.model)
     write_model(runs_folder() / "models" / name, manifest, parts)
     if run.settings == settings_for(MAIN_TASK["full"], recipe="plus"):
-        write_model(trained_model(), manifest, deepcopy(parts).half())
+        write_model(figures_folder("full") / "model", manifest, deepcopy(parts).half())
 
 
 def measure_dida(run: Run, path: Path) -> None:
