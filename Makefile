@@ -56,10 +56,10 @@ lab: $(READY)  ## Open the notebooks in JupyterLab
 notebooks: $(READY)  ## Refresh the outputs stored in the notebooks
 	@$(BIN)/dida notebooks
 
-site: $(READY)  ## Render the README, the docs and the notebooks to site/index.html
+site: $(READY)  ## Render the README, the docs and the notebooks to build/site/index.html
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[site]'
-	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs --doctree-dir build/doctrees . site
-	@cp site/README.html site/index.html
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs --doctree-dir build/doctrees . build/site
+	@cp build/site/README.html build/site/index.html
 
 $(READY): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: set PYTHON=")'

@@ -7,6 +7,7 @@ extensions = ["myst_nb"]
 root_doc = "README"
 include_patterns = ["README.md", "CHANGELOG.md", "docs/*.md", "notebooks/*.ipynb"]
 html_theme = "furo"
+html_static_path = html_css_files = ["site.css"]
 html_show_copyright = html_copy_source = False
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3

@@ -108,6 +108,8 @@ def test_separability_goes_from_half_to_all():
         ({"shares": [95, 5]}, "doubtful", 1),
         ({"reverse_accuracy": 10, "agreement": 80}, "untrustworthy", 2),
         ({"kept_labels": 10}, "untrustworthy", 1),
+        ({"kept_labels": 80}, "good", 0),
+        ({"kept_labels": 80, "familiarity": 55}, "untrustworthy", 2),
         ({"familiarity": 30}, "untrustworthy", 1),
     ],
 )

@@ -10,6 +10,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from dida_core import engine, method
 from dida_core.baselines import cyclegan
 from dida_core.errors import DidaError
+from dida_core.fitting.assembly import CarefulModel
+from dida_core.fitting.careful import iterate_carefully
+from dida_core.recipes import own_settings
 from dida_core.runs.machine import find_device
 from dida_core.runs.run import Run, new_model, stages_of
 
@@ -32,7 +35,11 @@ class AdamOnMeta(torch.optim.AdamW):
         self.param_groups[0]["lr"] = rate
 
 
-def run_on_meta(settings, monkeypatch):
+def stages_on_meta(settings):
+    return stages_of(new_model(settings).to("meta"), noise_task().to(torch.device("meta")), settings)
+
+
+def run_on_meta(stages, monkeypatch):
     steps = []
 
     def two_steps(step, count, device, watch):
@@ -46,8 +53,7 @@ def run_on_meta(settings, monkeypatch):
     monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda weight: None)
     monkeypatch.setattr(torch.optim, "AdamW", AdamOnMeta)
     monkeypatch.setattr(torch, "_fused_adamw_", lambda *_, **__: None)  # this one kernel has no meta version
-    model, task = new_model(settings).to("meta"), noise_task().to(torch.device("meta"))
-    for stage in stages_of(model, task, settings):
+    for stage in stages:
         stage.run()
     return steps
 
@@ -65,15 +71,25 @@ METHODS = [
 @pytest.mark.parametrize(("name", "changes"), METHODS)
 @pytest.mark.parametrize("task", ["demo", "svhn-mnist"])
 def test_no_step_reads_a_value_or_touches_the_host(name, changes, task, monkeypatch):
-    steps = run_on_meta(tiny(name, changes, task), monkeypatch)
+    steps = run_on_meta(stages_on_meta(tiny(name, changes, task)), monkeypatch)
     assert len(steps) == {"dida": 5, "cyclegan": 4}.get(name, 3)
     assert all(loss.is_meta for losses in steps for loss in losses.values())
+
+
+@pytest.mark.parametrize("width", [None, 12])
+def test_nor_does_a_step_of_fit(width, monkeypatch):
+    settings = own_settings(1, 1, bool(width), TINY | {"rounds": 1})
+    images, labels = noise_task().to(torch.device("meta")).source
+    images = images.new_empty(len(labels), 1, 1, width) if width else images
+    model = CarefulModel(settings, 10, width, None).to("meta")
+    steps = run_on_meta(iterate_carefully(model, method.Labelled(images, labels), images, settings), monkeypatch)
+    assert {"pseudo-label", "domain"} <= set(steps[-1]) and all(loss.is_meta for loss in steps[-1].values())
 
 
 def test_the_meta_device_would_catch_a_step_that_waits(monkeypatch):
     monkeypatch.setattr(method, "ramp", float)
     with pytest.raises(RuntimeError, match="meta"):
-        run_on_meta(tiny(), monkeypatch)
+        run_on_meta(stages_on_meta(tiny()), monkeypatch)
 
 
 @pytest.mark.parametrize(

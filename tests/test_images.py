@@ -111,6 +111,11 @@ def test_what_is_not_an_image_is_refused(images, message):
         read(images)
 
 
+@pytest.mark.parametrize("shape", [(1, 1, 3), (1, 9, 3), (9, 1, 3)])
+def test_an_image_may_be_one_pixel_across(shape):
+    assert (read([np.broadcast_to(np.uint8([10, 20, 30]), shape)]) == [10, 20, 30]).all()
+
+
 def test_a_tree_is_walked_past_what_systems_leave_in_it():
     touch("t/b c/猫 1.PNG", "t/a.png", "t/._a.png", "t/.ipynb_checkpoints/a.png", "t/__MACOSX/a.png", "far/d.png")
     for clutter in ("t/.DS_Store", "t/Thumbs.db", "t/notes.txt"):

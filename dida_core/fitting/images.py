@@ -60,7 +60,8 @@ def _from_array(item: Any, deep: bool = False) -> Image.Image:
     white = 65535 if deep or array.dtype == np.uint16 else 1 if array.dtype.kind in "fb" else 255
     if not 0 <= array.min() <= array.max() <= white:
         raise ValueError(f"its {array.dtype} values go from {array.min()} to {array.max()}, not from 0 to {white}")
-    return Image.fromarray(np.atleast_3d(array * (255 / white)).round().astype(np.uint8).squeeze())
+    pixels = np.atleast_3d(array * (255 / white)).round().astype(np.uint8)
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
 def read_all(pictures: Iterable[Picture], size: int) -> np.ndarray:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from dida_core.engine import seeded
 from dida_core.fitting.assembly import CarefulModel, chances_of
+from dida_core.fitting.careful import MOST_NEIGHBOURS
 from dida_core.fitting.domains import Domain
 from dida_core.fitting.features import Neighbours
 from dida_core.fitting.storage import Manifest
@@ -42,7 +43,7 @@ def render_report(
     with seeded("report"):
         swaps = swap(model, inputs[0][np.array(contents)], inputs[1][:SWAPS])
     if model.width:  # features can't be drawn
-        results = [shown(target, row) for row in Neighbours(inputs[1]).nearest(swaps).tolist()]
+        results = [shown(target, row) for row in Neighbours(inputs[1][:MOST_NEIGHBOURS]).nearest(swaps).tolist()]
     else:
         results = [embedded(image) for image in swaps.cpu().numpy()]
 

@@ -62,7 +62,7 @@ def checks(signals: Signals) -> list[Check]:
         Check(
             "Swaps that keep their label",
             signals.kept_labels,
-            (70, 100),
+            (70 if signals.familiarity is None else 90, 100),  # a swap of features is much easier to judge
             "A new network learns from the target alone, as the model labels it. "
             "This is its accuracy on swaps, where guessing scores 0.",
             fails_below=25,
