@@ -86,6 +86,7 @@ def test_ink_on_a_transparent_page_reads_as_ink_on_white(mode):
         COLOUR[None] / 255,
         torch.tensor(COLOUR).permute(2, 0, 1)[None] / 255,
         [Image.fromarray(COLOUR)],
+        (COLOUR[None], [3]),
         TensorDataset(torch.tensor(COLOUR[None]), torch.tensor([3])),
     ],
     ids=lambda images: type(images).__name__,

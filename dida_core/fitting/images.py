@@ -114,6 +114,8 @@ def unlabelled(images: Any) -> Iterator[Picture]:
         if not found:
             raise DidaError(f"{path} holds no images")
         return
+    if isinstance(images, tuple) and len(images) == 2 and np.ndim(images[1]) == 1:  # images and their labels
+        images = images[0]
     shape = list(getattr(images, "shape", []))
     if isinstance(images, Image.Image) or (len(shape) == 3 and shape[2] in CHANNELS):
         images = [images]
