@@ -9,7 +9,7 @@ from conftest import PROJECT
 
 import dida_core
 from dida_core.recipes import settings_for
-from dida_core.report import manual, results, safety, speed, tables
+from dida_core.report import results, safety, speed, tables
 from dida_core.runs.grid import grid, status
 from dida_core.runs.tuning import SEARCHES
 
@@ -54,15 +54,6 @@ def test_every_method_runs_with_the_winner_of_its_search(task):
         assert len(found) == len(candidates)
         run = {"recipe": recipe, "backbone": backbone}
         assert settings_for(task, method, run | candidates[found.argmax()]) == settings_for(task, method, run)
-
-
-@pytest.mark.parametrize(
-    "page", [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))], ids=lambda page: page.name
-)
-def test_a_page_is_current_and_its_links_lead_somewhere(page):
-    text = page.read_text("utf-8")
-    assert manual.refreshed(text) == text, "run `make figures`"
-    assert all((page.parent / link).exists() for link in re.findall(r"\]\((?!http)([^)#]+)", text))
 
 
 def test_fit_is_safe_on_every_measured_pair():

@@ -52,7 +52,8 @@ def benchmark() -> str:
 
 
 def pairs() -> str:
-    return to_markdown(safety.by_pair())
+    minutes = safety.runs().seconds.max() / 60
+    return f"{to_markdown(safety.by_pair())}\n\nThe longest of these fits trained for {minutes:.1f} minutes of one core."
 
 
 def trust() -> str:
