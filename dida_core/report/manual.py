@@ -53,7 +53,8 @@ def benchmark() -> str:
 
 def pairs() -> str:
     minutes = safety.runs().seconds.max() / 60
-    return f"{to_markdown(safety.by_pair())}\n\nThe longest of these fits trained for {minutes:.1f} minutes of one core."
+    longest = f"The longest of these fits trained for {minutes:.1f} minutes of one core."
+    return f"{to_markdown(safety.by_pair())}\n\n{longest}"
 
 
 def trust() -> str:
