@@ -8,7 +8,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from conftest import PROJECT, TINY
+from conftest import PROJECT, TINY, tiny
 
 from dida_core.errors import DidaError
 from dida_core.recipes import settings_for
@@ -18,6 +18,7 @@ from dida_core.runs.execute import Job, execute, execute_all
 from dida_core.runs.grid import grid, status
 from dida_core.runs.machine import find_devices
 from dida_core.runs.records import read_records
+from dida_core.runs.run import Run
 from dida_core.runs.workspace import unpack_published
 
 EXPERIMENT = PROJECT / "notebooks" / "06_experiment.ipynb"
@@ -72,6 +73,16 @@ def test_a_trial_prints_its_rounds_and_stays_out_of_the_figures(dida):
     code, printed = dida("train demo " + " ".join(f"{name}={value}".replace(" ", "") for name, value in TINY.items()))
     assert not code and "round 2:" in printed and "7 of 7 stages" in printed
     assert len(list(Path("runs/trials").glob("*.json"))) == 1 and not Path("figures").exists()
+
+
+@pytest.mark.parametrize("watched_in", ["terminal", "notebook", "log"])
+def test_progress_is_drawn_only_where_someone_watches(watched_in, monkeypatch, capsys):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: watched_in == "terminal")
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    if watched_in == "notebook":
+        monkeypatch.setitem(sys.modules, "ipykernel", None)
+    Run(tiny("control")).finish()
+    assert ("left" in capsys.readouterr().err) == (watched_in != "log")
 
 
 def test_weighting_tells_that_the_demos_domains_do_not_overlap_and_records_why(dida):

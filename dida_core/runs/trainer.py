@@ -1,5 +1,6 @@
 """Works through a plan of stages: each one loaded from the cache, or trained, timed and saved."""
 
+import sys
 import time
 from functools import partial
 from pathlib import Path
@@ -55,7 +56,8 @@ class Trainer:
     def _show(self, stage: Stage, steps: int) -> None:
         if self.bar is None:
             layout = "{desc:<58}{percentage:3.0f}%|{bar:12}| {remaining} left"
-            self.bar = tqdm(total=self.steps, initial=steps, bar_format=layout, leave=False, smoothing=0)
+            quiet = not (sys.stderr.isatty() or "ipykernel" in sys.modules)  # a log would keep every redrawing
+            self.bar = tqdm(total=self.steps, initial=steps, bar_format=layout, leave=False, smoothing=0, disable=quiet)
         self.bar.set_description_str(f"{self.name}: {stage.name} {stage.round}", refresh=False)
         self.bar.update(steps - self.bar.n)
 
