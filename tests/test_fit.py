@@ -173,7 +173,7 @@ def test_a_users_module_plugs_in_and_is_needed_to_open_the_model(part, trained):
     given = module.weight.clone()
     model = fit(out="new", **{part: module})
     used = next(each for each in model.parts().modules() if isinstance(each, Viewing))
-    assert torch.equal(module.weight, given) and torch.equal(used.weight, given) != trained
+    assert torch.equal(module.weight, given) and torch.equal(used.weight.cpu(), given) != trained
     with pytest.raises(DidaError, match=f"your own {part}"):
         dida_core.load("new")
     opened = dida_core.load("new", **{part: Viewing(3, 2, 16, 16)})
