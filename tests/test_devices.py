@@ -113,9 +113,11 @@ def test_the_gpu_check_runs_through_with_a_cpu_in_the_place_of_a_gpu(monkeypatch
     pytest.importorskip("mlxtend")
     monkeypatch.setenv("DIDA_RUNS", "restored afterwards")
     monkeypatch.setattr(gpu_check, "SEEDS", [0, 1])
+    monkeypatch.setattr(gpu_check, "SHORT_SEEDS", [0, 1])
     record = gpu_check.measure("demo", "cpu", TINY, TINY)
     assert [row["accuracy"] for row in record["alone"]] == [row["accuracy"] for row in record["sharing"]]
     assert [row["seed"] for row in record["sharing"]] == [0, 1]
+    assert [row["seed"] for row in record["short"]["cpu"]] == [0, 1]
 
 
 @needs_cuda
@@ -145,6 +147,29 @@ def test_a_graph_learns_as_plain_steps_do(monkeypatch):
     monkeypatch.setattr(engine, "CudaGraph", lambda step, device: step)
     assert replayed[0] < 1
     assert replayed == pytest.approx(losses("plain"), abs=0.1)
+
+
+def drawn_on_the_cpu(draw):
+    def moved(first, *rest, device="cpu", **options):
+        if isinstance(first, torch.Tensor):
+            first, device = first.cpu(), first.device
+        return draw(first, *rest, **options).to(device)
+
+    return moved
+
+
+@needs_cuda
+@pytest.mark.parametrize(("name", "changes"), [*METHODS, ("importance", {})])
+def test_with_the_same_random_numbers_cuda_has_the_cpus_losses(name, changes, monkeypatch):
+    for draw in ("rand", "randn", "randint", "randperm", "multinomial"):
+        monkeypatch.setattr(torch, draw, drawn_on_the_cpu(getattr(torch, draw)))
+    monkeypatch.setattr(engine, "CudaGraph", lambda step, device: step)  # a graph can't copy from the host
+    monkeypatch.setattr(engine, "precision", lambda device: torch.float32)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    on_cpu, on_cuda = (Run(tiny(name, changes), device, noise_task()).finish().outcomes for device in ("cpu", "cuda"))
+    assert on_cpu[0].losses
+    for expected, found in zip(on_cpu, on_cuda, strict=True):
+        assert found.losses == {loss: pytest.approx(curve, 0.01, 0.002) for loss, curve in expected.losses.items()}
 
 
 @needs_cuda

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from statistics import mean
@@ -25,47 +26,56 @@ from dida_core.runs.fingerprint import run_fingerprint
 from dida_core.runs.records import read_records
 from dida_core.runs.run import Run
 
+Row = dict[str, Any]
+
 SEEDS = [0, 1, 2]
 SHORT = {"rounds": 1, "later_adaptation.steps": 300, "synthetic_images": 8000}
-SHORT_TOLERANCE = 5.0  # points: a GPU draws other batches than a CPU, so the two differ as two seeds do
+# A GPU draws other batches than a CPU, and after one round two seeds can be ten points apart. So means are compared.
+SHORT_SEEDS = range(12)
+SHORT_TOLERANCE = 5.0  # points
+JOBS = 4  # of those runs at a time, on the CPU
 
 
-def train(task: str, device: str, changes: dict[str, Any], seed: int) -> dict[str, Any]:
+def train(task: str, device: str, changes: dict[str, Any], seed: int) -> Row:
     """The last row of a run that starts from an empty cache."""
     with tempfile.TemporaryDirectory() as cache:
         os.environ["DIDA_RUNS"] = cache
         return Run(settings_for(task, "dida", changes, seed=seed), device).finish().record().rows()[-1]
 
 
+def side_by_side(run: Callable[[int], Row], seeds: Sequence[int], jobs: int) -> list[Row]:
+    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
+        return list(pool.map(run, seeds))
+
+
+def accuracy(rows: list[Row]) -> float:
+    return mean(row["accuracy"] for row in rows)
+
+
 def measure(task: str, device: str, short: dict[str, Any], full: dict[str, Any]) -> dict[str, Any]:
-    compared = {name: train(task, name, short, 0) for name in ("cpu", device)}  # this is also the warm-up
+    short_on_cpu = side_by_side(partial(train, task, "cpu", short), SHORT_SEEDS, JOBS)
+    short_here = [train(task, device, short, seed) for seed in SHORT_SEEDS]  # this is also the warm-up
     alone = [train(task, device, full, seed) for seed in SEEDS]
     start = time.perf_counter()
-    with ProcessPoolExecutor(len(SEEDS), multiprocessing.get_context("spawn")) as pool:
-        sharing = list(pool.map(partial(train, task, device, full), SEEDS))
+    sharing = side_by_side(partial(train, task, device, full), SEEDS, len(SEEDS))
     sharing_seconds = time.perf_counter() - start
 
-    checks = {
-        "a short run agrees with the CPU's": abs(compared["cpu"]["accuracy"] - compared[device]["accuracy"])
-        <= SHORT_TOLERANCE
-    }
+    checks = {"short runs agree with the CPU's": abs(accuracy(short_on_cpu) - accuracy(short_here)) <= SHORT_TOLERANCE}
     published = [
         record.rows()[-1]["accuracy"]
         for record in read_records(records_folder("full"))
         if record.name.startswith(f"{task}_paper_dida_dann_seed") and record.machine["device"] == "cpu"
     ]
     if len(published) > 1:
-        ours = [row["accuracy"] for row in alone]
-        checks["the mean is within the spread of the CPU's seeds"] = abs(mean(ours) - mean(published)) <= spread(
-            published
-        )
+        gap = abs(accuracy(alone) - mean(published))
+        checks["the mean is within the spread of the CPU's seeds"] = gap <= spread(published)
     return {
-        "format": 1,
+        "format": 2,
         "machine": machine.describe(machine.find_device(device)),
         "versions": machine.versions(),
         "commit": machine.commit(),
         "code": run_fingerprint(settings_for(task)),
-        "short": compared,
+        "short": {"cpu": short_on_cpu, device: short_here},
         "alone": alone,
         "sharing": sharing,
         "sharing_seconds": round(sharing_seconds, 1),
