@@ -187,6 +187,17 @@ def test_a_users_domain_loss_changes_the_model_and_is_never_answered_from_the_ca
     assert not same(weights(first.adapted), weights(second.adapted))
 
 
+@pytest.mark.parametrize(("options", "expected"), [({}, 1), ({"threads": 2}, 2)])
+def test_every_stage_trains_on_one_thread_unless_asked_and_the_callers_are_kept(options, expected, monkeypatch):
+    run, seen = Stage.run, set()
+    monkeypatch.setattr(Stage, "run", lambda *given: seen.add(torch.get_num_threads()) or run(*given))
+    torch.set_num_threads(3)
+    fit(**options)
+    assert (seen, torch.get_num_threads()) == ({expected}, 3)
+    with pytest.raises(DidaError, match="threads is 0"):
+        fit(threads=0)
+
+
 def test_a_timm_encoder_is_saved_with_the_model(monkeypatch):
     import timm
 

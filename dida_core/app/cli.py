@@ -26,11 +26,12 @@ def fit(
     encoder: Annotated[str | None, typer.Option(help="For photos: a timm model, such as resnet18.a1_in1k.")] = None,
     seed: Annotated[int, typer.Option(min=0)] = 0,
     device: Device = "auto",
+    threads: Annotated[int, typer.Option(min=1, help="To train on. More than one helps only on idle cores.")] = 1,
 ) -> None:
     """Adapt a classifier to your own unlabelled images. After an interruption, the same command resumes."""
     from dida_core import fit
 
-    model = fit(source, target, out=out, encoder=encoder, seed=seed, device=device)
+    model = fit(source, target, out=out, encoder=encoder, seed=seed, device=device, threads=threads)
     print(f"{model.verdict}\nReport: {out / 'report.html'}")
 
 

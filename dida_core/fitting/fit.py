@@ -46,6 +46,7 @@ def fit(
     changes: Mapping[str, Any] | None = None,
     cache: str | os.PathLike | None = None,
     device: str = "auto",
+    threads: int = 1,
 ) -> Fitted:
     """Adapt a classifier from labelled `source` images to unlabelled `target` images.
 
@@ -57,9 +58,12 @@ def fit(
     domain_loss: a function or module of (labelled codes, target codes, labels), in the place of DANN.
     changes: to the settings, such as {"rounds": 2} or {"backbone": "mmd"}.
     cache: a folder in which to keep finished stages, for other fits to share.
+    threads: to train on. More are faster on idle cores, and can be far slower if another program takes one.
     """
     asked = {"seed": seed, **(changes or {})}
     own_settings(1, 1, encoder is not None, asked)  # refuses a bad setting before any image is read
+    if not isinstance(threads, int) or threads < 1:
+        raise DidaError(f"threads is {threads!r}, and has to be a whole number from 1")
     if encoder is not None and network is not None:
         raise DidaError("give an encoder, which stays frozen, or a network, which is trained; not both")
     folder, chosen = None if out is None else Path(out).expanduser(), machine.find_device(device)
@@ -82,9 +86,10 @@ def fit(
     observer = Observer(model, judge, training, held_out, images[1])
     # Nothing tells when a user's code has changed, so what it trains is not cached.
     all_ours = network is None and domain_loss is None
-    outcomes = _train(observer, settings, deepcopy(domain_loss), stages if all_ours else None)
+    with machine.threads(threads):
+        outcomes = _train(observer, settings, deepcopy(domain_loss), stages if all_ours else None)
+        signals = observer.signals()
 
-    signals = observer.signals()
     manifest = Manifest(
         classes=classes,
         encoder=OWN_MODULE if isinstance(encoder, nn.Module) else encoder,

@@ -5,6 +5,8 @@ import platform
 import re
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
@@ -29,6 +31,16 @@ def find_devices(name: str = "auto") -> list[str]:
     chosen = find_device(name)
     spreads = chosen.type == "cuda" and ":" not in name
     return [f"cuda:{index}" for index in range(torch.cuda.device_count())] if spreads else [str(chosen)]
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def keep_freed_memory() -> None:
