@@ -10,6 +10,7 @@ from functools import partial
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -93,6 +94,7 @@ def peer_race(task: str, who: str, seed: int, score_on: str, rate: float, epochs
             curve["images"].append(2 * kit.batch * step)
             curve["accuracy"].append(score_copy(model, copy, data.scoring))
 
+    np.random.seed(seed)  # pytorch-adapt draws its source images from numpy's global generator
     with engine.seeded(seed):
         PEERS[who](kit, epochs, stepped)
     return curve

@@ -58,23 +58,27 @@ def empty_project() -> Iterator[Path]:
         yield Path(name)
 
 
-def untimed(name: str, entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Only accuracy is measured, which doesn't depend on the machine's load. So these run side by side."""
-    with ThreadPool(default_jobs()) as pool:
-        return pool.map(lambda entry: entry | probe(name, task=TASK, **entry), entries, chunksize=1)
+class Draft:
+    """The record so far, written to disk as it grows."""
 
+    def __init__(self, path: Path, context: dict[str, Any]) -> None:
+        self.path = path
+        earlier = json.loads(path.read_bytes()) if path.exists() else {}
+        # Times from two sittings can't be compared, so a draft counts only if it has them all.
+        self.resumed = "our_races" in earlier and earlier | context == earlier
+        self.record: dict[str, Any] = earlier if self.resumed else dict(context)
 
-def tune_peers() -> list[dict[str, Any]]:
-    trial = {"seed": TUNING_SEED, "score_on": "validation", "epochs": TUNING_EPOCHS}
-    return untimed("peer_race", [{"who": who, "rate": rate} | trial for who in PEERS for rate in RATES])
+    def keep(self, **measured: Any) -> None:
+        self.record |= measured
+        lines = ",\n".join(f" {json.dumps(name)}: {json.dumps(value)}" for name, value in self.record.items())
+        write_text(self.path, f"{{\n{lines}\n}}\n")
 
-
-def race_peers(trials: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    best = {trial["who"]: trial["rate"] for trial in sorted(trials, key=lambda trial: max(trial["accuracy"]))}
-    race = {"score_on": "test", "epochs": EPOCHS}
-    return untimed(
-        "peer_race", [{"who": who, "rate": best[who], "seed": seed} | race for seed in SEEDS for who in PEERS]
-    )
+    def complete(self, field: str, name: str, entries: list[dict[str, Any]]) -> None:
+        """Probe the entries that `field` lacks. Accuracy doesn't depend on the load, so these run side by side."""
+        missing = entries[len(self.record.setdefault(field, [])) :]
+        with ThreadPool(default_jobs()) as pool:
+            for result in pool.imap(lambda entry: entry | probe(name, task=TASK, **entry), missing):
+                self.keep(**{field: [*self.record[field], result]})
 
 
 def throughputs() -> list[dict[str, Any]]:
@@ -117,33 +121,43 @@ def interfaces() -> dict[str, Any]:
     return {"commands": taken, "cached_notebooks": notebooks}
 
 
+def measure_times(draft: Draft) -> None:
+    draft.keep(chores=probe("chores"), arithmetic=probe("arithmetic", task=TASK), throughput=throughputs())
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["DIDA_RUNS"] = cache
+        draft.keep(scaling=[probe("scaling", count=count) for count in (20_000, 200_000)])
+        del os.environ["DIDA_RUNS"]
+    draft.keep(side_by_side=side_by_side(), **interfaces())
+    draft.keep(our_races=[{"seed": seed} | probe("our_race", task=TASK, seed=seed) for seed in SEEDS])
+
+
+def measure_accuracies(draft: Draft) -> None:
+    trial = {"seed": TUNING_SEED, "score_on": "validation", "epochs": TUNING_EPOCHS}
+    draft.complete("peer_trials", "peer_race", [{"who": who, "rate": rate} | trial for who in PEERS for rate in RATES])
+    draft.complete("float32_races", "float32_race", [{"seed": seed} for seed in SEEDS])
+    trials = sorted(draft.record["peer_trials"], key=lambda trial: max(trial["accuracy"]))
+    best = {trial["who"]: trial["rate"] for trial in trials}
+    race = {"score_on": "test", "epochs": EPOCHS}
+    races = [{"who": who, "rate": best[who], "seed": seed} | race for seed in SEEDS for who in PEERS]
+    draft.complete("peer_races", "peer_race", races)
+
+
 def benchmark() -> None:
     from dida_core.report.speed import FORMAT, write_ratios
 
     # Absolute, because some measurements run in other folders; and each of those gets a cache of its own.
-    draft = runs_folder() / "benchmark-unfinished.json"
+    path = runs_folder() / "benchmark-unfinished.json"
     os.environ["DIDA_DATA"] = str(data_folder())
     os.environ.pop("DIDA_RUNS", None)
-    record: dict[str, Any] = {"format": FORMAT}
 
-    def keep(**measured: Any) -> None:
-        record.update(measured)
-        lines = ",\n".join(f" {json.dumps(name)}: {json.dumps(value)}" for name, value in record.items())
-        write_text(draft, f"{{\n{lines}\n}}\n")
-
-    keep(**probe("context", task=TASK), chores=probe("chores"))
-    keep(arithmetic=probe("arithmetic", task=TASK), throughput=throughputs())
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["DIDA_RUNS"] = cache
-        keep(scaling=[probe("scaling", count=count) for count in (20_000, 200_000)])
-        del os.environ["DIDA_RUNS"]
-    keep(side_by_side=side_by_side(), **interfaces())
-    keep(our_races=[{"seed": seed} | probe("our_race", task=TASK, seed=seed) for seed in SEEDS])
+    draft = Draft(path, {"format": FORMAT} | probe("context", task=TASK))
+    if draft.resumed:
+        print(f"Resuming from {path}, which has all the times.", flush=True)
+    else:
+        measure_times(draft)
     print("Nothing is timed from here on.", flush=True)
-    keep(peer_trials=tune_peers())
-    keep(float32_races=untimed("float32_race", [{"seed": seed} for seed in SEEDS]))
-    keep(peer_races=race_peers(record["peer_trials"]))
+    measure_accuracies(draft)
 
-    write_text(figures_folder("full") / "benchmark.json", draft.read_text("utf-8"))
-    draft.unlink()
+    write_text(figures_folder("full") / "benchmark.json", path.read_text("utf-8"))
+    path.unlink()
     write_ratios()

@@ -1,0 +1,56 @@
+"""An interrupted benchmark resumes, but never mixes the times of two sittings."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+
+from dida_core.benchmark import probes, suite
+from dida_core.errors import DidaError
+
+CONTEXT = {"format": 1, "commit": "abc", "machine": {"processor": "one"}}
+
+
+@pytest.mark.parametrize(
+    ("measured", "context", "resumed"),
+    [
+        ("our_races", CONTEXT, True),
+        ("throughput", CONTEXT, False),
+        ("our_races", CONTEXT | {"commit": "def"}, False),
+        ("our_races", CONTEXT | {"machine": {"processor": "another"}}, False),
+    ],
+)
+def test_a_draft_resumes_only_with_all_its_times_and_the_same_code_and_machine(tmp_path, measured, context, resumed):
+    suite.Draft(tmp_path / "draft.json", CONTEXT).keep(**{measured: [1]})
+    again = suite.Draft(tmp_path / "draft.json", context)
+    assert again.resumed == resumed
+    assert again.record == (context | {measured: [1]} if resumed else context)
+
+
+def test_finished_races_are_not_run_again(tmp_path, monkeypatch):
+    path, entries = tmp_path / "draft.json", [{"seed": seed} for seed in range(4)]
+
+    def failing(name, task, seed):
+        if seed == 2:
+            raise DidaError("killed")
+        return {"sitting": 1}
+
+    first = suite.Draft(path, CONTEXT)
+    first.keep(our_races=[])
+    monkeypatch.setattr(suite, "probe", failing)
+    with pytest.raises(DidaError):
+        first.complete("races", "race", entries)
+    monkeypatch.setattr(suite, "probe", lambda name, task, seed: {"sitting": 2})
+    suite.Draft(path, CONTEXT).complete("races", "race", entries)
+    races = json.loads(path.read_text())["races"]
+    assert [(race["seed"], race["sitting"]) for race in races] == [(0, 1), (1, 1), (2, 2), (3, 2)]
+
+
+def test_a_peer_draws_by_the_seed_whichever_generator_it_uses(monkeypatch):
+    draws = []
+    monkeypatch.setitem(probes.PEERS, "peer", lambda *_: draws.append((np.random.rand(), torch.rand(()).item())))
+    for seed in (0, 0, 1):
+        probes.peer_race("demo", "peer", seed, "test", 1e-3, 1)
+    assert draws[0] == draws[1]
+    assert all(first != other for first, other in zip(draws[0], draws[2], strict=True))
