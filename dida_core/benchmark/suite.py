@@ -134,6 +134,8 @@ def measure_times(draft: Draft) -> None:
 def measure_accuracies(draft: Draft) -> None:
     trial = {"seed": TUNING_SEED, "score_on": "validation", "epochs": TUNING_EPOCHS}
     draft.complete("peer_trials", "peer_race", [{"who": who, "rate": rate} | trial for who in PEERS for rate in RATES])
+    if draft.record["machine"]["precision"] == "float32":
+        draft.keep(float32_races=[{"seed": r["seed"], "accuracy": r["accuracy"]} for r in draft.record["our_races"]])
     draft.complete("float32_races", "float32_race", [{"seed": seed} for seed in SEEDS])
     trials = sorted(draft.record["peer_trials"], key=lambda trial: max(trial["accuracy"]))
     best = {trial["who"]: trial["rate"] for trial in trials}
