@@ -29,8 +29,8 @@ tune: $(READY)  ## Search the settings of each method: [TASK=] [JOBS=] [DEVICE=]
 safety: $(READY)  ## Measure dida fit on pairs of domains with known answers: [ONLY=missing] [JOBS=] [DEVICE=]
 	@$(BIN)/dida safety $(call flag,ONLY,only) $(call flag,JOBS,jobs) $(call flag,DEVICE,device)
 
-benchmark: $(READY) .venv-peers/.installed  ## Time us against skada and pytorch-adapt; needs an idle machine
-	@$(BIN)/dida benchmark
+benchmark: $(READY) .venv-peers/.installed  ## Time us against skada and pytorch-adapt; needs an idle machine: [ONLY=times]
+	@$(BIN)/dida benchmark $(call flag,ONLY,only)
 
 gpu-check:  ## Test and time the CUDA path, with whatever Python has PyTorch
 	@$(firstword $(wildcard $(BIN)/python) $(PYTHON)) -m dida_core.benchmark.gpu_check

@@ -5,9 +5,12 @@ import json
 import numpy as np
 import pytest
 import torch
+from conftest import PROJECT
 
 from dida_core.benchmark import probes, suite
 from dida_core.errors import DidaError
+from dida_core.places import figures_folder
+from dida_core.report import speed
 
 CONTEXT = {"format": 1, "commit": "abc", "machine": {"processor": "one"}}
 
@@ -54,3 +57,34 @@ def test_a_peer_draws_by_the_seed_whichever_generator_it_uses(monkeypatch):
         probes.peer_race("demo", "peer", seed, "test", 1e-3, 1)
     assert draws[0] == draws[1]
     assert all(first != other for first, other in zip(draws[0], draws[2], strict=True))
+
+
+@pytest.fixture
+def published(workspace):
+    """The committed record, in a project of its own."""
+    text = (PROJECT / "figures" / "benchmark.json").read_text()
+    figures_folder("full").mkdir(exist_ok=True)
+    (figures_folder("full") / "benchmark.json").write_text(text)
+    return json.loads(text)
+
+
+def test_timing_again_trains_no_peer_and_says_where_their_curves_are_from(published, monkeypatch):
+    context = {name: published[name] for name in ("machine", "versions", "code", "settings")} | {"commit": "newer"}
+    faster = [race | {"seconds": [at / 2 for at in race["seconds"]]} for race in published["our_races"]]
+    answers = {"context": context, "float32_race": {"accuracy": [90]}}
+    monkeypatch.setattr(suite, "probe", lambda name, **_: answers[name])
+    monkeypatch.setattr(
+        suite, "measure_times", lambda draft: draft.keep(throughput=published["throughput"], our_races=faster)
+    )
+    for _ in range(2):  # the second time, from a record that itself reused them
+        suite.benchmark(times_only=True)
+    record = speed.benchmark_record()
+    assert speed.finishes(record).ours.tolist() == (speed.finishes(published).ours / 2).tolist()
+    assert record["peer_races"] == published["peer_races"]
+    assert f"from commit {published.get('peer_curves_from', published)['commit'][:7]}" in speed.provenance(record)
+
+
+@pytest.mark.parametrize(("part", "name"), [("settings", "recognizer"), ("versions", "skada")])
+def test_curves_of_another_network_or_library_are_refused(published, part, name):
+    with pytest.raises(DidaError, match=f"another {name}"):
+        suite.peer_curves(published, published | {part: published[part] | {name: "other"}})

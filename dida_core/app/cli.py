@@ -154,11 +154,13 @@ def safety(
 
 
 @app.command(hidden=True)
-def benchmark() -> None:
+def benchmark(
+    only: Annotated[Literal["times"] | None, typer.Option(help="Keep the peers' published accuracies.")] = None,
+) -> None:
     """Reached through `make benchmark`, which installs the peers."""
     from dida_core.benchmark import suite
 
-    suite.benchmark()
+    suite.benchmark(only is not None)
 
 
 def parse_seeds(text: str) -> list[int]:

@@ -131,6 +131,16 @@ def measure_times(draft: Draft) -> None:
     draft.keep(our_races=[{"seed": seed} | probe("our_race", task=TASK, seed=seed) for seed in SEEDS])
 
 
+def peer_curves(published: dict[str, Any], context: dict[str, Any]) -> dict[str, Any]:
+    """A record's accuracies of the peers, and where they are from. They hold for the same networks and libraries."""
+    needed = {"settings": ["recognizer", "first_adaptation"], "versions": PEERS}
+    for part, names in needed.items():
+        if changed := [name for name in names if published[part][name] != context[part][name]]:
+            raise DidaError(f"the peers' published curves are of another {changed[0]}: run the whole benchmark")
+    origin = published.get("peer_curves_from") or {name: published[name] for name in ("commit", "machine")}
+    return {"peer_curves_from": origin} | {name: published[name] for name in ("peer_trials", "peer_races")}
+
+
 def measure_accuracies(draft: Draft) -> None:
     trial = {"seed": TUNING_SEED, "score_on": "validation", "epochs": TUNING_EPOCHS}
     draft.complete("peer_trials", "peer_race", [{"who": who, "rate": rate} | trial for who in PEERS for rate in RATES])
@@ -144,20 +154,23 @@ def measure_accuracies(draft: Draft) -> None:
     draft.complete("peer_races", "peer_race", races)
 
 
-def benchmark() -> None:
-    from dida_core.report.speed import FORMAT, write_ratios
+def benchmark(times_only: bool) -> None:
+    from dida_core.report.speed import FORMAT, benchmark_record, write_ratios
 
     # Absolute, because some measurements run in other folders; and each of those gets a cache of its own.
     path = runs_folder() / "benchmark-unfinished.json"
     os.environ["DIDA_DATA"] = str(data_folder())
     os.environ.pop("DIDA_RUNS", None)
 
-    draft = Draft(path, {"format": FORMAT} | probe("context", task=TASK))
+    context = {"format": FORMAT} | probe("context", task=TASK)
+    reused = peer_curves(benchmark_record(), context) if times_only else {}
+    draft = Draft(path, context)
     if draft.resumed:
         print(f"Resuming from {path}, which has all the times.", flush=True)
     else:
         measure_times(draft)
     print("Nothing is timed from here on.", flush=True)
+    draft.keep(**reused)
     measure_accuracies(draft)
 
     write_text(figures_folder("full") / "benchmark.json", path.read_text("utf-8"))

@@ -46,9 +46,13 @@ def tuning() -> str:
     return to_markdown(tables.tuning())
 
 
-def benchmark() -> str:
-    record = speed.benchmark_record()
-    return f"{to_markdown(speed.readable(speed.ratios(record)))}\n\n{speed.caveat(record)}".strip()
+def benchmark(name: str = "benchmark") -> str:
+    record = speed.benchmark_record(name)
+    return f"{to_markdown(speed.readable(speed.ratios(record)))}\n\n{speed.provenance(record)}"
+
+
+def elsewhere() -> str:
+    return benchmark("benchmark-elsewhere")
 
 
 def pairs() -> str:
@@ -62,7 +66,7 @@ def trust() -> str:
 
 
 PARTS: dict[str, Callable[[], str]] = {
-    part.__name__: part for part in (headline, table1, verdicts, costs, tuning, benchmark, pairs, trust)
+    part.__name__: part for part in (headline, table1, verdicts, costs, tuning, benchmark, elsewhere, pairs, trust)
 }
 
 

@@ -15,8 +15,8 @@ from dida_core.runs.fingerprint import run_fingerprint
 FORMAT = 1
 
 
-def benchmark_record() -> dict[str, Any]:
-    path = figures_folder("full") / "benchmark.json"
+def benchmark_record(name: str = "benchmark") -> dict[str, Any]:
+    path = figures_folder("full") / f"{name}.json"
     record = json.loads(path.read_bytes())
     if record["format"] > FORMAT:
         raise DidaError(f"{path} has format {record['format']}, and this release reads up to {FORMAT}: upgrade")
@@ -29,6 +29,16 @@ def caveat(record: dict[str, Any]) -> str:
     if (record["settings"], record["code"]) == (settings.model_dump(), run_fingerprint(settings)):
         return ""
     return f"This benchmark is of commit {record['commit'][:7]}; the recipe or the training code has changed since."
+
+
+def provenance(record: dict[str, Any]) -> str:
+    """Where a record was measured, and what to keep in mind."""
+    notes = ["Measured on {processor}, computing in {precision}.".format(**record["machine"])]
+    if origin := record.get("peer_curves_from"):
+        notes.append(
+            f"The peers' accuracies are from commit {origin['commit'][:7]}, on {origin['machine']['processor']}."
+        )
+    return " ".join([*notes, caveat(record)]).strip()
 
 
 def seconds_to(curve: dict[str, Any], accuracy: float) -> float:
