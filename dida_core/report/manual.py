@@ -46,13 +46,13 @@ def tuning() -> str:
     return to_markdown(tables.tuning())
 
 
-def benchmark(name: str = "benchmark") -> str:
-    record = speed.benchmark_record(name)
+def benchmark(elsewhere: bool = False) -> str:
+    record = speed.benchmark_record(elsewhere)
     return f"{to_markdown(speed.readable(speed.ratios(record)))}\n\n{speed.provenance(record)}"
 
 
 def elsewhere() -> str:
-    return benchmark("benchmark-elsewhere")
+    return benchmark(elsewhere=True)
 
 
 def pairs() -> str:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dida_core.errors import DidaError
-from dida_core.places import figures_folder
+from dida_core.places import figures_folder, shipped
 from dida_core.recipes import settings_for
 from dida_core.runs.files import write_csv
 from dida_core.runs.fingerprint import run_fingerprint
@@ -15,8 +15,9 @@ from dida_core.runs.fingerprint import run_fingerprint
 FORMAT = 1
 
 
-def benchmark_record(name: str = "benchmark") -> dict[str, Any]:
-    path = figures_folder("full") / f"{name}.json"
+def benchmark_record(elsewhere: bool = False) -> dict[str, Any]:
+    """The latest record, or the published one of another kind of processor."""
+    path = shipped() / "figures/benchmark-elsewhere.json" if elsewhere else figures_folder("full") / "benchmark.json"
     record = json.loads(path.read_bytes())
     if record["format"] > FORMAT:
         raise DidaError(f"{path} has format {record['format']}, and this release reads up to {FORMAT}: upgrade")
