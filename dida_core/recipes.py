@@ -129,8 +129,16 @@ BY_BASELINE: dict[str, dict[str, Any]] = {
     },
 }
 
-# The winners of `make tune`, where they differ from the above.
+# Chosen for the time to a good accuracy: a rough decoder and fewer images serve the first round as well.
+QUICK_OPENING = {
+    "first_disentanglement.steps": 200,
+    "first_disentanglement.learning_rate": 1.5e-3,
+    "synthetic_images": 10_000,
+}
+
+# That, and the winners of `make tune`, where they differ from the above.
 TUNED: dict[tuple[str, str], dict[str, Any]] = {
+    ("mnist-mnistm", "dann dida"): QUICK_OPENING,
     ("mnist-mnistm", "assoc"): {"adaptation.momentum": 0.9, "recognizer.visit_weight": 0.2},
     ("mnist-mnistm", "coral"): {"recognizer.batch_norm": False, "adaptation.alpha": 0.03},
     ("mnist-mnistm", "source-only"): {"adaptation.learning_rate": 3e-3},
