@@ -81,9 +81,12 @@ def test_the_three_commands(dida, monkeypatch):
     assert not code and "on 24 images" in printed and "source-only" in printed and "猫 a" in printed
 
 
-def test_it_learns_and_gives_back_the_labels_that_it_was_given():
+@pytest.mark.parametrize("seed", range(3))
+def test_it_learns_and_gives_back_the_labels_that_it_was_given(seed):
     folder = ImageFolder("source")
-    model = fit(([image for image, _ in folder], np.array(folder.targets) * 10 - 1), changes={"adaptation.steps": 40})
+    # With four channels, whether every image is right depends on the seed and the processor.
+    enough = {"adaptation.steps": 40, "recognizer.channels": [16, 16, 16]}
+    model = fit(([image for image, _ in folder], np.array(folder.targets) * 10 - 1), changes=enough, seed=seed)
     assert model.predict("target", "adapted").tolist() == [-1] * 8 + [9] * 8 + [19] * 8
 
 
