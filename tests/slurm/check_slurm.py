@@ -42,6 +42,17 @@ def test_an_unknown_partition_is_named():
     assert command.returncode and "Slurm refused the jobs" in printed and "nowhere" in printed
 
 
+def test_each_job_asks_for_what_the_options_say_and_waits_for_a_free_gpu():
+    command = dida("reproduce", "--slurm", "--partition", "gpu", "--time", "30", "--gpus", "1", folder="cluster")
+    wait_until(stages)
+    queue = slurm("squeue", "--noheader", "--array", "--format=%P %l %b %m %T").splitlines()
+    slurm("scancel", "--partition=gpu")
+    command.communicate()
+    asked, states = zip(*(line.rsplit(maxsplit=1) for line in queue), strict=True)
+    assert set(asked) == {"gpu 30:00 gres:gpu:1 4G"}
+    assert sorted(states) == ["PENDING"] * 3 + ["RUNNING"]  # the node has cores for two
+
+
 def test_a_job_that_is_cancelled_and_then_requeued_ends_as_a_local_one_does():
     submit = ("reproduce", "--slurm", "--partition", "local", "--time", "30")
     first = dida(*submit, folder="cluster")
