@@ -88,3 +88,10 @@ def test_timing_again_trains_no_peer_and_says_where_their_curves_are_from(publis
 def test_curves_of_another_network_or_library_are_refused(published, part, name):
     with pytest.raises(DidaError, match=f"another {name}"):
         suite.peer_curves(published, published | {part: published[part] | {name: "other"}})
+
+
+def test_a_peer_is_scored_at_the_controls_steps_and_at_its_end_and_never_at_its_best():
+    race = {"who": "peer", "images": [1000, 2000, 3000, 4000], "accuracy": [90, 50, 95, 60]}
+    record = {"settings": {"first_adaptation": {"target_batch": 5}}, "peer_races": [race]}
+    for steps in (101, 200):
+        assert speed.peers_after(record, steps).to_numpy().tolist() == [["peer", 200, 50], ["peer", 400, 60]]

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from dida_core.places import home, shipped
+from dida_core.recipes import settings_for
 from dida_core.report import claims, paper, results, safety, speed, tables, verdict
 from dida_core.report.tables import to_markdown
 from dida_core.runs.files import write_text
@@ -55,6 +56,25 @@ def elsewhere() -> str:
     return benchmark(elsewhere=True)
 
 
+def controls() -> str:
+    scores, record = results.Scores("full"), speed.benchmark_record()
+    task = record["settings"]["task"]
+
+    def ours(title: str, method: str, ablation: str | None = None) -> tuple[str, int, pd.Series]:
+        run = settings_for(task, method, ablation=ablation)
+        steps = run.first_adaptation.steps + run.rounds * run.later_adaptation.steps
+        return title, steps, scores(task, method, ablation=ablation or "")
+
+    rows = [control := ours("Our control", "control"), ours("Our control", "control", "five-times")]
+    peers = speed.peers_after(record, control[1]).groupby(["peer", "steps"]).accuracy
+    rows += [(f"{peer}'s DANN", steps, seeds) for (peer, steps), seeds in peers]
+    table = pd.DataFrame(
+        {"Run": title, "Steps": f"{steps:,}", "Accuracy, %": results.mean_and_deviation(seeds), "n": len(seeds)}
+        for title, steps, seeds in [*rows, ours("DiDA", "dida")]
+    )
+    return to_markdown(table)
+
+
 def pairs() -> str:
     minutes = safety.runs().seconds.max() / 60
     longest = f"The longest of these fits trained for {minutes:.1f} minutes of one core."
@@ -66,7 +86,8 @@ def trust() -> str:
 
 
 PARTS: dict[str, Callable[[], str]] = {
-    part.__name__: part for part in (headline, table1, verdicts, costs, tuning, benchmark, elsewhere, pairs, trust)
+    part.__name__: part
+    for part in (headline, table1, verdicts, costs, tuning, benchmark, elsewhere, controls, pairs, trust)
 }
 
 

@@ -71,6 +71,16 @@ def finishes(record: dict[str, Any]) -> pd.DataFrame:
     )
 
 
+def peers_after(record: dict[str, Any], steps: int) -> pd.DataFrame:
+    """Each peer's accuracy at its first scoring from `steps` on, and at its last."""
+    batch = 2 * record["settings"]["first_adaptation"]["target_batch"]
+    return pd.DataFrame(
+        {"peer": race["who"], "steps": race["images"][at] // batch, "accuracy": race["accuracy"][at]}
+        for race in record["peer_races"]
+        for at in (np.searchsorted(race["images"], steps * batch), -1)
+    )
+
+
 def ratios(record: dict[str, Any]) -> pd.DataFrame:
     """Each ratio is taken within a repeat. The median is given, with the lowest and the highest."""
     rates = pd.DataFrame(record["throughput"])
