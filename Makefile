@@ -37,7 +37,8 @@ gpu-check:  ## Test and time the CUDA path, with whatever Python has PyTorch
 
 test: $(READY)  ## pytest, then strict nbval on every notebook
 	$(BIN)/pytest
-	CUDA_VISIBLE_DEVICES= $(BIN)/pytest --nbval --nbval-current-env notebooks
+	CUDA_VISIBLE_DEVICES= $(BIN)/pytest --nbval --nbval-current-env notebooks \
+		--numprocesses=auto --maxprocesses=4 --dist=loadfile -p tests.kernels_in_turn
 
 slurm-check: $(READY)  ## Run the demo's jobs on a real one-node Slurm; needs root and Debian's packages
 	tests/slurm/with-slurm $(BIN)/pytest tests/slurm/check_slurm.py
