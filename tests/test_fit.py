@@ -106,6 +106,15 @@ def test_the_report_stands_alone_and_names_stay_text():
     assert len(addresses) > 50 and all(address.startswith("data:") for address in addresses)
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("changes", [{"method": "control"}, {"rounds": 0}])
+def test_a_decoder_that_was_never_trained_draws_nothing(model, changes):
+    without = fit(changes=changes)
+    assert 'alt="Swap"' in model.report and 'alt="Swap"' not in without.report
+    with pytest.raises(DidaError, match="trained no decoder"):
+        without.synthesize("source", "target")
+
+
 def test_the_targets_folders_and_labels_cannot_affect_the_model(model):
     Path("flat").mkdir()
     for number, path in enumerate(sorted(Path("target").glob("*/*"), reverse=True)):

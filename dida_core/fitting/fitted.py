@@ -70,6 +70,8 @@ class Fitted:
 
         The result is uint8, shaped (count, 32, 32, 3). With an encoder it is a row of features for each image.
         """
+        if not self.manifest.trained_decoder:
+            raise DidaError("this model trained no decoder: that takes method 'dida' and at least one round")
         contents = list(unlabelled(content))
         styles = islice(cycle(unlabelled(style)), len(contents))
         pairs = zip(self._inputs(contents), self._inputs(styles), strict=True)

@@ -106,6 +106,8 @@ def curves(findings: Findings, outcomes: list[Outcome]) -> str:
             axes.axvline(done, color="0.85", zorder=0)
         title = "Adaptation" if stage == "adapt" else "Disentanglement"
         axes.set(title=title, xlabel="step (a line ends each round)", ylabel="loss")
+        if not done:
+            axes.remove()
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(frameon=False, fontsize=9)
