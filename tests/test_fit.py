@@ -18,7 +18,7 @@ import dida_core
 from dida_core import recipes
 from dida_core.data import load_task
 from dida_core.errors import DidaError
-from dida_core.fitting import domains
+from dida_core.fitting import domains, study
 from dida_core.fitting.images import Picture
 from dida_core.method import Stage
 from dida_core.runs.publish import save_record
@@ -301,3 +301,16 @@ def test_data_past_a_limit_is_refused(limit, message, monkeypatch):
     monkeypatch.setattr(domains, limit, 2)
     with pytest.raises(DidaError, match=message):
         fit()
+
+
+@pytest.mark.parametrize(
+    ("pair", "cause"),
+    [(study.Pair("amazon", "webcam"), "webcam is missing"), (study.Pair("dslr", "dslr", encoder=True), "no_such_net")],
+)
+def test_the_study_names_what_it_lacks_before_it_starts_a_job(monkeypatch, pair, cause):
+    shutil.copytree("source", "data/office-caltech/dslr")
+    monkeypatch.setattr(study, "PAIRS", {"pair": pair})
+    monkeypatch.setattr(study, "ENCODER", "no_such_net")
+    monkeypatch.setattr(study, "ProcessPoolExecutor", lambda *_: pytest.fail("a job was started"))
+    with pytest.raises(DidaError, match=cause):
+        study.study(False, 1, "cpu")

@@ -12,6 +12,7 @@ import torch
 
 from dida_core.data import load_labelled
 from dida_core.errors import DidaError
+from dida_core.fitting.features import frozen_encoder
 from dida_core.fitting.fit import fit
 from dida_core.fitting.images import labelled, read_all, unlabelled
 from dida_core.places import data_folder, runs_folder
@@ -115,6 +116,8 @@ def study(only_missing: bool, jobs: int, device: str) -> None:
     machine.find_device(device)
     for name in sorted({name for run, _ in wanted for name in PAIRS[run][:2]}, reverse=True):
         domain(name, 0, False)  # fails now, or downloads before jobs can race for it
+    if any(PAIRS[name].encoder for name, _ in wanted):
+        frozen_encoder(ENCODER)  # likewise
     with ProcessPoolExecutor(jobs, get_context("spawn")) as pool:
         for line in pool.map(partial(measure, device=device), *zip(*wanted, strict=True)) if wanted else []:
             print(line, flush=True)
