@@ -180,5 +180,9 @@ class Settings(Section):
             raise DidaError(problem)
         return self
 
+    @property
+    def trains_decoder(self) -> bool:
+        return self.method == "dida" and self.rounds > 0
+
     def digest(self) -> str:
         return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:12]

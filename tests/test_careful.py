@@ -111,6 +111,8 @@ def test_separability_goes_from_half_to_all():
         ({"kept_labels": 80}, "good", 0),
         ({"kept_labels": 80, "familiarity": 55}, "untrustworthy", 2),
         ({"familiarity": 30}, "untrustworthy", 1),
+        ({"kept_labels": None}, "doubtful", 1),
+        ({"kept_labels": None, "agreement": 80}, "untrustworthy", 2),
     ],
 )
 def test_the_verdict_and_the_model_that_it_chooses(changes, level, reasons):

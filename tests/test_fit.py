@@ -108,9 +108,11 @@ def test_the_report_stands_alone_and_names_stay_text():
 
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("changes", [{"method": "control"}, {"rounds": 0}])
-def test_a_decoder_that_was_never_trained_draws_nothing(model, changes):
-    without = fit(changes=changes)
-    assert 'alt="Swap"' in model.report and 'alt="Swap"' not in without.report
+def test_a_decoder_that_was_never_trained_draws_nothing_and_is_not_judged(model, changes):
+    without = fit(changes=changes, out="without")
+    for of_swaps in ('alt="Swap"', "Swaps that keep their label"):
+        assert of_swaps in model.report and of_swaps not in without.report
+    assert "no swap could be checked" in str(dida_core.load("without").verdict)
     with pytest.raises(DidaError, match="trained no decoder"):
         without.synthesize("source", "target")
 

@@ -88,7 +88,7 @@ def fit(
     all_ours = network is None and domain_loss is None
     with machine.threads(threads):
         outcomes = _train(observer, settings, deepcopy(domain_loss), stages if all_ours else None)
-        signals = observer.signals()
+        signals = observer.signals(settings)
 
     manifest = Manifest(
         classes=classes,

@@ -70,7 +70,7 @@ class Fitted:
 
         The result is uint8, shaped (count, 32, 32, 3). With an encoder it is a row of features for each image.
         """
-        if not self.manifest.trained_decoder:
+        if not self.manifest.settings.trains_decoder:
             raise DidaError("this model trained no decoder: that takes method 'dida' and at least one round")
         contents = list(unlabelled(content))
         styles = islice(cycle(unlabelled(style)), len(contents))

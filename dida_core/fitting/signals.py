@@ -61,17 +61,19 @@ class Observer:
         schedule = first.model_copy(update={"steps": min(JUDGE_STEPS, first.steps)})
         return Stage(settings.seed, settings.rounds, "judge", self.judge.adapted, work, schedule)
 
-    def signals(self) -> Signals:
+    def signals(self, settings: Settings) -> Signals:
         images, labels = (part[:MEASURED] for part in self.source)
-        with seeded("swaps"):
-            swaps = swap(self.model, images, self.target[draw(len(labels), self.target)])
-        kept_labels, reverse_accuracy = (
-            skill(chances_of(self.judge.adapted, shown).argmax(1), labels, self.rounds[-1].shares)
-            for shown in (swaps, images)
-        )
+
+        def judged(shown: Tensor) -> float:
+            return skill(chances_of(self.judge.adapted, shown).argmax(1), labels, self.rounds[-1].shares)
+
+        kept_labels = None
+        if settings.trains_decoder:
+            with seeded("swaps"):
+                kept_labels = judged(swap(self.model, images, self.target[draw(len(labels), self.target)]))
         familiar = familiarity(self.source.images, self.held_out.images, self.sample) if self.model.width else None
         return Signals(
-            rounds=self.rounds, kept_labels=kept_labels, reverse_accuracy=reverse_accuracy, familiarity=familiar
+            rounds=self.rounds, kept_labels=kept_labels, reverse_accuracy=judged(images), familiarity=familiar
         )
 
 

@@ -30,10 +30,6 @@ class Manifest(BaseModel):
     seconds: float | None = None  # of training, without reading and encoding
     weights_sha256: str = ""
 
-    @property
-    def trained_decoder(self) -> bool:
-        return self.settings.method == "dida" and self.settings.rounds > 0
-
 
 def check_free(folder: Path) -> None:
     """A model is written only to a new or empty folder, or to the one that an interrupted fit left."""

@@ -13,8 +13,8 @@ HEADLINES = {
 ADVICE = {
     "good": "Predictions come from the adapted model. Only labels can confirm it: label a few target images, "
     "and run dida evaluate.",
-    "doubtful": "Predictions come from the adapted model. Look at the swaps and the class shares, label a few target "
-    "images, and run dida evaluate.",
+    "doubtful": "Predictions come from the adapted model. Look at the report, label a few target images, "
+    "and run dida evaluate.",
     "untrustworthy": "Predictions come from the source-only model, which may be no better. Check that the target shows "
     "the source's classes. Photos need a pretrained encoder (--encoder); digits and symbols do better without one.",
 }
@@ -32,7 +32,7 @@ class Round(BaseModel):
 
 class Signals(BaseModel):
     rounds: list[Round]  # round 0 is source-only
-    kept_labels: float
+    kept_labels: float | None  # only if a decoder was trained
     reverse_accuracy: float
     familiarity: float | None  # only of pretrained features
 
@@ -60,14 +60,12 @@ def checks(signals: Signals) -> list[Check]:
     first, last = signals.rounds[0], signals.rounds[-1]
     found = [
         Check(
-            "Swaps that keep their label",
-            signals.kept_labels,
-            (70 if signals.familiarity is None else 90, 100),  # a swap of features is much easier to judge
+            "Reverse accuracy",
+            signals.reverse_accuracy,
+            (40, 100),
             "A new network learns from the target alone, as the model labels it. "
-            "This is its accuracy on swaps, where guessing scores 0.",
-            fails_below=25,
+            "This is its accuracy on source images, where guessing scores 0.",
         ),
-        Check("Reverse accuracy", signals.reverse_accuracy, (40, 100), "The same network's, on source images."),
         Check("Agreement between rounds", last.agreement, (90, 100), "Target images that the last round left alone."),
         Check(
             "Separability of the domains",
@@ -84,6 +82,10 @@ def checks(signals: Signals) -> list[Check]:
         Check("Source-only's confidence", first.confidence, (50, 100), "Its mean on the target, before adapting."),
         Check("Source accuracy", last.source_accuracy, (70, 100), "On source images that were held out of training."),
     ]
+    if signals.kept_labels is not None:
+        least = 70 if signals.familiarity is None else 90  # a swap of features is much easier to judge
+        meaning = "The accuracy on swaps of a new network that has learnt from the target alone. Guessing scores 0."
+        found.insert(0, Check("Swaps that keep their label", signals.kept_labels, (least, 100), meaning, 25))
     if signals.familiarity is not None:
         meaning = "How like the nearest source image a target image's features are. A new source image scores 100."
         found.append(Check("Familiarity of the target", signals.familiarity, (60, float("inf")), meaning, 45))
@@ -116,6 +118,8 @@ def verdict_on(signals: Signals) -> Verdict:
     """No signal can tell alone, and a sound model often has a weak one. Two, or one that fails, are another matter."""
     concerns = [check for check in checks(signals) if check.result != "fine"]
     reasons = [f"{check.name}: {check.value:.0f}%, where {check.limit} is expected." for check in concerns]
-    if len(concerns) > 1 or any(check.result == "fails" for check in concerns):
+    if signals.kept_labels is None:  # the other signals have not been shown to be enough
+        reasons.append("No decoder was trained, so no swap could be checked.")
+    if len(reasons) > 1 or any(check.result == "fails" for check in concerns):
         return Verdict(level="untrustworthy", use="source-only", reasons=reasons)
-    return Verdict(level="doubtful" if concerns else "good", use="adapted", reasons=reasons)
+    return Verdict(level="doubtful" if reasons else "good", use="adapted", reasons=reasons)
