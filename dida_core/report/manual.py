@@ -8,7 +8,7 @@ import pandas as pd
 
 from dida_core.places import home, shipped
 from dida_core.recipes import settings_for
-from dida_core.report import claims, paper, results, safety, speed, tables, verdict
+from dida_core.report import claims, paper, repeats, results, safety, speed, tables, verdict
 from dida_core.report.tables import to_markdown
 from dida_core.runs.files import write_text
 
@@ -41,6 +41,10 @@ def costs() -> str:
         f"{to_markdown(minutes)}\n\nAll {len(records)} runs, with the ablations, take {hours:.1f} hours of one core, "
         f"and none holds more than {memory:,} MB. Measured on: {'; '.join(machines)}."
     )
+
+
+def repeated() -> str:
+    return repeats.summary()
 
 
 def tuning() -> str:
@@ -87,7 +91,7 @@ def trust() -> str:
 
 PARTS: dict[str, Callable[[], str]] = {
     part.__name__: part
-    for part in (headline, table1, verdicts, costs, tuning, benchmark, elsewhere, controls, pairs, trust)
+    for part in (headline, table1, verdicts, costs, repeated, tuning, benchmark, elsewhere, controls, pairs, trust)
 }
 
 

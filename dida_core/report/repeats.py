@@ -1,0 +1,54 @@
+"""The published runs, beside the same runs on another kind of processor."""
+
+import pandas as pd
+
+from dida_core.places import figures_folder, records_folder
+from dida_core.report import verdict
+from dida_core.report.results import mean_and_deviation
+from dida_core.report.tables import to_markdown
+from dida_core.runs.records import Record, read_records
+
+ALWAYS_SHOWN = ("_dida_dann", "_control_dann")
+
+
+def twins(published: list[Record], repeated: list[Record]) -> list[tuple[Record, Record]]:
+    """Only where the settings, the code and the data are the same: any other pair says nothing of the processor."""
+    return [
+        (first, second)
+        for first in published
+        for second in repeated
+        if (first.settings, first.code, first.data) == (second.settings, second.code, second.data)
+    ]
+
+
+def compare(pairs: list[tuple[Record, Record]]) -> pd.DataFrame:
+    """A row for each experiment, over the seeds that both processors ran."""
+    runs = pd.DataFrame(
+        [[pair[0].name.rpartition("_seed")[0], *(record.rows()[-1]["accuracy"] for record in pair)] for pair in pairs],
+        columns=["experiment", "first", "second"],
+    )
+    return pd.DataFrame(
+        {
+            "Experiment": name,
+            "Published, %": mean_and_deviation(seeds["first"]),
+            "Repeated, %": mean_and_deviation(seeds["second"]),
+            "Seeds": len(seeds),
+            "Within the spread": "yes" if verdict.exceeds(seeds["first"], seeds["second"]) == verdict.NOISE else "no",
+        }
+        for name, seeds in runs.groupby("experiment")
+    )
+
+
+def summary() -> str:
+    published = read_records(records_folder("full"))
+    pairs = twins(published, read_records(figures_folder("full") / "records-elsewhere"))
+    if not pairs:
+        return "No run of the present code has been repeated on another processor."
+    table = compare(pairs)
+    agrees = table["Within the spread"] == "yes"
+    machines = "; ".join(sorted({"{processor}, in {precision}".format(**second.machine) for _, second in pairs}))
+    return (
+        f"{to_markdown(table[table.Experiment.str.endswith(ALWAYS_SHOWN) | ~agrees])}\n\n"
+        f"{len(pairs)} of the {len(published)} runs were repeated on {machines}. "
+        f"The mean is within the spread in {agrees.sum()} of their {len(table)} experiments."
+    )

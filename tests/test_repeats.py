@@ -1,0 +1,39 @@
+"""The comparison of the published runs with those of another processor."""
+
+from pathlib import Path
+
+import pytest
+
+from dida_core.report import repeats
+from dida_core.runs.records import Outcome, Record
+
+RUN = {"task": "demo", "recipe": "paper", "backbone": "dann"}
+
+
+def save(folder, method, accuracies, **changes):
+    for seed, accuracy in enumerate(accuracies):
+        outcome = Outcome(round=0, stage="adapt", seconds=1, commit=None, losses={}, steps=[], accuracy=accuracy)
+        fields = {"settings": RUN | {"method": method, "seed": seed}, "code": "a", "data": {}, "versions": {}}
+        record = Record(**fields | changes, machine={"processor": folder, "precision": "float32"}, outcomes=[outcome])
+        record.save(Path("figures", folder, f"{record.name}.json"))
+
+
+def test_a_mean_that_moved_is_shown_and_counted():
+    for method, repeated in {"dida": [81, 83], "dsn": [70, 71, 72], "importance": [81, 82, 83]}.items():
+        save("records", method, [80, 81, 82])
+        save("records-elsewhere", method, repeated)
+    table, sentence = repeats.summary().split("\n\n")
+    assert [[cell.strip() for cell in row.split("|")[1:-1]] for row in table.splitlines()[2:]] == [
+        ["demo_paper_dida_dann", "80.5 ± 0.7", "82.0 ± 1.4", "2", "yes"],
+        ["demo_paper_dsn_dann", "81.0 ± 1.0", "71.0 ± 1.0", "3", "no"],
+    ]
+    assert "8 of the 9 runs were repeated on records-elsewhere" in sentence and "in 2 of their 3" in sentence
+
+
+@pytest.mark.parametrize(
+    "change", [{"code": "b"}, {"data": {"arrays": "b"}}, {"settings": RUN | {"method": "dida", "seed": 0, "rounds": 1}}]
+)
+def test_a_run_that_differs_in_more_than_its_machine_is_no_repeat(change):
+    save("records", "dida", [80])
+    save("records-elsewhere", "dida", [80], **change)
+    assert repeats.summary().startswith("No run")
