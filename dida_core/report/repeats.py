@@ -46,7 +46,7 @@ def summary() -> str:
         return "No run of the present code has been repeated on another processor."
     table = compare(pairs)
     agrees = table["Within the spread"] == "yes"
-    machines = "; ".join(sorted({"{processor}, in {precision}".format(**second.machine) for _, second in pairs}))
+    machines = " and on ".join(sorted({"{processor} in {precision}".format(**second.machine) for _, second in pairs}))
     return (
         f"{to_markdown(table[table.Experiment.str.endswith(ALWAYS_SHOWN) | ~agrees])}\n\n"
         f"{len(pairs)} of the {len(published)} runs were repeated on {machines}. "
