@@ -13,7 +13,8 @@ RUN = {"task": "demo", "recipe": "paper", "backbone": "dann"}
 def save(folder, method, accuracies, **changes):
     for seed, accuracy in enumerate(accuracies):
         outcome = Outcome(round=0, stage="adapt", seconds=1, commit=None, losses={}, steps=[], accuracy=accuracy)
-        fields = {"settings": RUN | {"method": method, "seed": seed}, "code": "a", "data": {}, "versions": {}}
+        data = {"arrays": "a", "file": folder}  # the same images, saved twice
+        fields = {"settings": RUN | {"method": method, "seed": seed}, "code": "a", "data": data, "versions": {}}
         record = Record(**fields | changes, machine={"processor": folder, "precision": "float32"}, outcomes=[outcome])
         record.save(Path("figures", folder, f"{record.name}.json"))
 

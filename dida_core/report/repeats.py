@@ -11,14 +11,13 @@ from dida_core.runs.records import Record, read_records
 ALWAYS_SHOWN = ("_dida_dann", "_control_dann")
 
 
+def ingredients(record: Record) -> tuple[object, ...]:
+    """All but the machine. The arrays stand for the data, because files that differ can hold the same images."""
+    return record.settings, record.code, record.data["arrays"]
+
+
 def twins(published: list[Record], repeated: list[Record]) -> list[tuple[Record, Record]]:
-    """Only where the settings, the code and the data are the same: any other pair says nothing of the processor."""
-    return [
-        (first, second)
-        for first in published
-        for second in repeated
-        if (first.settings, first.code, first.data) == (second.settings, second.code, second.data)
-    ]
+    return [(first, second) for first in published for second in repeated if ingredients(first) == ingredients(second)]
 
 
 def compare(pairs: list[tuple[Record, Record]]) -> pd.DataFrame:
