@@ -11,8 +11,9 @@ RUN = {"task": "demo", "recipe": "paper", "backbone": "dann"}
 
 
 def save(folder, method, accuracies, **changes):
+    seconds = 1 if folder == "records" else 3
     for seed, accuracy in enumerate(accuracies):
-        outcome = Outcome(round=0, stage="adapt", seconds=1, commit=None, losses={}, steps=[], accuracy=accuracy)
+        outcome = Outcome(round=0, stage="adapt", seconds=seconds, commit=None, losses={}, steps=[], accuracy=accuracy)
         data = {"arrays": "a", "file": folder}  # the same images, saved twice
         fields = {"settings": RUN | {"method": method, "seed": seed}, "code": "a", "data": data, "versions": {}}
         record = Record(**fields | changes, machine={"processor": folder, "precision": "float32"}, outcomes=[outcome])
@@ -29,6 +30,14 @@ def test_a_mean_that_moved_is_shown_and_counted():
         ["demo_paper_dsn_dann", "81.0 ± 1.0", "71.0 ± 1.0", "3", "no"],
     ]
     assert "8 of the 9 runs were repeated on records-elsewhere" in sentence and "in 2 of their 3" in sentence
+    assert "in 3.0 times the published time" in sentence
+
+
+@pytest.mark.parametrize(("repeated", "agrees"), [(75.9, False), (76.1, True), (83.9, True), (84.1, False)])
+def test_a_single_seed_is_held_to_the_spread_of_all_published_seeds(repeated, agrees):
+    save("records", "dida", [80, 82, 84])
+    save("records-elsewhere", "dida", [repeated])
+    assert f"in {agrees:d} of their 1 " in repeats.summary()
 
 
 @pytest.mark.parametrize(
