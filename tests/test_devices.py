@@ -35,8 +35,8 @@ class AdamOnMeta(torch.optim.AdamW):
         self.param_groups[0]["lr"] = rate
 
 
-def stages_on_meta(settings):
-    return stages_of(new_model(settings).to("meta"), noise_task().to(torch.device("meta")), settings)
+def stages_on(device, settings):
+    return stages_of(new_model(settings).to(device), noise_task().to(torch.device(device)), settings)
 
 
 def run_on_meta(stages, monkeypatch):
@@ -71,7 +71,7 @@ METHODS = [
 @pytest.mark.parametrize(("name", "changes"), METHODS)
 @pytest.mark.parametrize("task", ["demo", "svhn-mnist"])
 def test_no_step_reads_a_value_or_touches_the_host(name, changes, task, monkeypatch):
-    steps = run_on_meta(stages_on_meta(tiny(name, changes, task)), monkeypatch)
+    steps = run_on_meta(stages_on("meta", tiny(name, changes, task)), monkeypatch)
     assert len(steps) == {"dida": 5, "cyclegan": 4}.get(name, 3)
     assert all(loss.is_meta for losses in steps for loss in losses.values())
 
@@ -89,7 +89,7 @@ def test_nor_does_a_step_of_fit(width, monkeypatch):
 def test_the_meta_device_would_catch_a_step_that_waits(monkeypatch):
     monkeypatch.setattr(method, "ramp", float)
     with pytest.raises(RuntimeError, match="meta"):
-        run_on_meta(stages_on_meta(tiny()), monkeypatch)
+        run_on_meta(stages_on("meta", tiny()), monkeypatch)
 
 
 @pytest.mark.parametrize(
@@ -158,6 +158,12 @@ def drawn_on_the_cpu(draw):
     return moved
 
 
+def losses_of(stage):
+    losses = {}
+    stage.run(lambda steps, means: losses.update({(steps, name): mean for name, mean in means.items()}))
+    return losses
+
+
 @needs_cuda
 @pytest.mark.parametrize(("name", "changes"), [*METHODS, ("importance", {})])
 def test_with_the_same_random_numbers_cuda_has_the_cpus_losses(name, changes, monkeypatch):
@@ -166,10 +172,19 @@ def test_with_the_same_random_numbers_cuda_has_the_cpus_losses(name, changes, mo
     monkeypatch.setattr(engine, "CudaGraph", lambda step, device: step)  # a graph can't copy from the host
     monkeypatch.setattr(engine, "precision", lambda device: torch.float32)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    on_cpu, on_cuda = (Run(tiny(name, changes), device, noise_task()).finish().outcomes for device in ("cpu", "cuda"))
-    assert on_cpu[0].losses
-    for expected, found in zip(on_cpu, on_cuda, strict=True):
-        assert found.losses == {loss: pytest.approx(curve, 0.01, 0.002) for loss, curve in expected.losses.items()}
+    settings = tiny(name, changes)
+    plans = (stages_on(device, settings) for device in ("cpu", "cuda"))
+    for on_cpu, on_cuda in zip(*plans, strict=True):
+        expected, found = losses_of(on_cpu), losses_of(on_cuda)
+        assert bool(expected) == bool(on_cpu.schedule)
+        assert found == pytest.approx(expected, 0.01, 0.002)
+        if not on_cpu.schedule:
+            made = on_cuda.product.state_dict()
+            for part, tensor in on_cpu.product.state_dict().items():
+                rounding = 1 if tensor.dtype == torch.uint8 else 0.002
+                torch.testing.assert_close(made[part].cpu().float(), tensor.float(), atol=rounding, rtol=0)
+        # Training magnifies rounding errors from stage to stage, so each stage starts from the same weights on both.
+        on_cuda.product.load_state_dict(on_cpu.product.state_dict())
 
 
 @needs_cuda
