@@ -8,7 +8,7 @@ import pandas as pd
 
 from dida_core.places import home, shipped
 from dida_core.recipes import settings_for
-from dida_core.report import claims, paper, repeats, results, safety, speed, tables, verdict
+from dida_core.report import claims, gpu, paper, repeats, results, safety, speed, tables, verdict
 from dida_core.report.tables import to_markdown
 from dida_core.runs.files import write_text
 
@@ -60,6 +60,10 @@ def elsewhere() -> str:
     return benchmark(elsewhere=True)
 
 
+def cuda() -> str:
+    return gpu.summary()
+
+
 def controls() -> str:
     scores, record = results.Scores("full"), speed.benchmark_record()
     task = record["settings"]["task"]
@@ -91,7 +95,20 @@ def trust() -> str:
 
 PARTS: dict[str, Callable[[], str]] = {
     part.__name__: part
-    for part in (headline, table1, verdicts, costs, repeated, tuning, benchmark, elsewhere, controls, pairs, trust)
+    for part in (
+        headline,
+        table1,
+        verdicts,
+        costs,
+        repeated,
+        tuning,
+        benchmark,
+        elsewhere,
+        cuda,
+        controls,
+        pairs,
+        trust,
+    )
 }
 
 

@@ -1,0 +1,32 @@
+"""The record of `make gpu-check`, as a table beside the CPU's published runs."""
+
+import json
+
+import pandas as pd
+
+from dida_core.places import figures_folder
+from dida_core.report.results import TASK_NAMES, Scores, mean_and_deviation
+from dida_core.report.tables import to_markdown
+
+
+def summary() -> str:
+    record = json.loads((figures_folder("full") / "gpu-check.json").read_bytes())
+    task, scores = record["alone"][0]["task"], Scores("full")
+    groups = {
+        "GPU, one at a time": record["alone"],
+        "GPU, all at once": record["sharing"],
+        "CPU, as published": {column: scores(task, "dida", of=column) for column in ("accuracy", "seconds")},
+        "One short round, GPU": record["short"]["cuda"],
+        "One short round, its host's CPU": record["short"]["cpu"],
+    }
+    table = pd.DataFrame(
+        {
+            "Runs": title,
+            "Accuracy, %": mean_and_deviation(runs.accuracy),
+            "Training, seconds a run": mean_and_deviation(runs.seconds),
+            "Seeds": len(runs),
+        }
+        for title, runs in zip(groups, map(pd.DataFrame, groups.values()), strict=True)
+    )
+    caption = "DiDA with DANN on {task}. GPU: {processor}, computing in {precision}, with torch {torch}."
+    return f"{to_markdown(table)}\n\n{caption.format(task=TASK_NAMES[task], **record['machine'], **record['versions'])}"
