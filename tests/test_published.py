@@ -1,5 +1,6 @@
 """What is committed agrees with the records, and the notebooks are in a state in which nbval checks them."""
 
+import json
 import re
 
 import nbformat
@@ -9,7 +10,8 @@ from conftest import PROJECT
 
 import dida_core
 from dida_core.recipes import settings_for
-from dida_core.report import results, safety, speed, tables
+from dida_core.report import gpu, results, safety, speed, tables
+from dida_core.runs.fingerprint import run_fingerprint
 from dida_core.runs.grid import grid, status
 from dida_core.runs.tuning import SEARCHES
 
@@ -75,6 +77,17 @@ def test_the_last_round_is_reported_and_not_the_best():
     table = pd.DataFrame(run | {"seed": seed, "round": i, "accuracy": score} for seed, i, score in scores)
     assert results.mean_and_deviation(results.last_rounds(table).accuracy) == "82.0 ± 2.8"
     assert results.mean_and_deviation(table.accuracy[:0]) == "not run"
+
+
+def test_the_gpus_table_has_the_records_figures_and_says_when_they_are_old(tmp_path, monkeypatch):
+    record = json.loads((PROJECT / "figures/gpu-check.json").read_bytes())
+    assert set(record["checks"].values()) == {True}
+    record["alone"] = [{"task": "mnist-mnistm", "accuracy": 90 + i, "seconds": 2 * i} for i in (1, 2, 3)]
+    monkeypatch.setattr(gpu, "figures_folder", lambda profile: tmp_path)
+    for code, old in [(run_fingerprint(settings_for("mnist-mnistm")), False), ("other", True)]:
+        (tmp_path / "gpu-check.json").write_text(json.dumps(record | {"code": code}))
+        assert re.search(r"one at a time +\| 92.0 ± 1.0 +\| 4.0 ± 2.0 +\| 3 ", gpu.summary())
+        assert ("has changed since" in gpu.summary()) == old
 
 
 def test_speed_ratios_by_hand():

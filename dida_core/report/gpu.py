@@ -5,8 +5,10 @@ import json
 import pandas as pd
 
 from dida_core.places import figures_folder
+from dida_core.recipes import settings_for
 from dida_core.report.results import TASK_NAMES, Scores, mean_and_deviation
 from dida_core.report.tables import to_markdown
+from dida_core.runs.fingerprint import run_fingerprint
 
 
 def summary() -> str:
@@ -29,4 +31,6 @@ def summary() -> str:
         for title, runs in zip(groups, map(pd.DataFrame, groups.values()), strict=True)
     )
     caption = "DiDA with DANN on {task}. GPU: {processor}, computing in {precision}, with torch {torch}."
+    if record["code"] != run_fingerprint(settings_for(task)):
+        caption += " The training code has changed since."
     return f"{to_markdown(table)}\n\n{caption.format(task=TASK_NAMES[task], **record['machine'], **record['versions'])}"
