@@ -14,12 +14,13 @@ from dida_core.runs.fingerprint import run_fingerprint
 def summary() -> str:
     record = json.loads((figures_folder("full") / "gpu-check.json").read_bytes())
     task, scores = record["alone"][0]["task"], Scores("full")
+    published = pd.DataFrame({column: scores(task, "dida", of=column) for column in ("accuracy", "seconds")})
     groups = {
-        "GPU, one at a time": record["alone"],
-        "GPU, all at once": record["sharing"],
-        "CPU, as published": {column: scores(task, "dida", of=column) for column in ("accuracy", "seconds")},
-        "One short round, GPU": record["short"]["cuda"],
-        "One short round, its host's CPU": record["short"]["cpu"],
+        "GPU, one at a time": pd.DataFrame(record["alone"]),
+        "GPU, all at once": pd.DataFrame(record["sharing"]),
+        "CPU, as published": published,
+        "One short round, GPU": pd.DataFrame(record["short"]["cuda"]),
+        "One short round, its host's CPU": pd.DataFrame(record["short"]["cpu"]),
     }
     table = pd.DataFrame(
         {
@@ -28,7 +29,7 @@ def summary() -> str:
             "Training, seconds a run": mean_and_deviation(runs.seconds),
             "Seeds": len(runs),
         }
-        for title, runs in zip(groups, map(pd.DataFrame, groups.values()), strict=True)
+        for title, runs in groups.items()
     )
     caption = "DiDA with DANN on {task}. GPU: {processor}, computing in {precision}, with torch {torch}."
     if record["code"] != run_fingerprint(settings_for(task)):
