@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -316,3 +317,19 @@ def test_the_study_names_what_it_lacks_before_it_starts_a_job(monkeypatch, pair,
     monkeypatch.setattr(study, "ProcessPoolExecutor", lambda *_: pytest.fail("a job was started"))
     with pytest.raises(DidaError, match=cause):
         study.study(False, 1, "cpu")
+
+
+@pytest.mark.parametrize("error", [DidaError("a bad image"), MemoryError("too large")])
+def test_a_failed_fit_is_named_and_the_study_goes_on(monkeypatch, capsys, error):
+    def measure(name, seed, device):
+        if seed == 0:
+            raise error
+        return f"measured {seed}"
+
+    shutil.copytree("source", "data/office-caltech/dslr")
+    monkeypatch.setattr(study, "PAIRS", {"pair": study.Pair("dslr", "dslr")})
+    monkeypatch.setattr(study, "ProcessPoolExecutor", lambda jobs, _: ThreadPoolExecutor(jobs))
+    monkeypatch.setattr(study, "measure", measure)
+    with pytest.raises(DidaError, match=f"pair_seed0 failed .*{error}"):
+        study.study(False, 1, "cpu")
+    assert sorted(re.findall(r"FAILED|measured \d", capsys.readouterr().out)) == ["FAILED", "measured 1", "measured 2"]

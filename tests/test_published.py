@@ -10,8 +10,8 @@ from conftest import PROJECT
 
 import dida_core
 from dida_core.recipes import settings_for
-from dida_core.report import gpu, results, safety, speed, tables
-from dida_core.runs.fingerprint import run_fingerprint
+from dida_core.report import gpu, manual, results, safety, speed, tables
+from dida_core.runs.fingerprint import fitting_fingerprint, run_fingerprint
 from dida_core.runs.grid import grid, status
 from dida_core.runs.tuning import SEARCHES
 
@@ -63,6 +63,14 @@ def test_fit_is_safe_on_every_measured_pair():
     assert len(table) == len(safety.PAIRS) * len(safety.SEEDS)
     assert (table.default - table["source-only"]).min() >= -2
     assert set(table[table.pair.str.contains("unrelated")].verdict) == {"untrustworthy"}
+
+
+def test_the_table_of_pairs_counts_the_runs_of_older_code(monkeypatch):
+    table = safety.runs().assign(code=fitting_fingerprint())
+    monkeypatch.setattr(safety, "runs", lambda: table)
+    assert "has changed" not in manual.pairs()
+    table.loc[:1, "code"] = "other"
+    assert f"has changed since 2 of these {len(table)} runs" in manual.pairs()
 
 
 def test_the_committed_model_is_small_and_of_the_published_recipe():

@@ -1,8 +1,9 @@
 """`make safety`: `fit` with its defaults, on pairs of domains whose target labels we have and it doesn't."""
 
 import json
+import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from functools import partial
 from multiprocessing import get_context
 from typing import Any
@@ -20,6 +21,7 @@ from dida_core.recipes import settings_for
 from dida_core.report.safety import ENCODER, FORMAT, PAIRS, SEEDS, Pair, record_path
 from dida_core.runs import machine
 from dida_core.runs.cache import digest
+from dida_core.runs.execute import Result, gather
 from dida_core.runs.files import write_text
 from dida_core.runs.fingerprint import fitting_fingerprint
 from dida_core.settings import required
@@ -110,6 +112,14 @@ def measure(name: str, seed: int, device: str) -> str:
     return f"{name}, seed {seed}: {record['accuracy']}, {required(model.verdict).level}"
 
 
+def attempt(name: str, seed: int, device: str) -> Result:
+    start, run = time.perf_counter(), record_path(name, seed).stem
+    try:
+        return Result(measure(name, seed, device), time.perf_counter() - start, None)
+    except Exception as error:  # the other fits take hours, and go on
+        return Result(run, 0, f"{run} failed with {type(error).__name__}: {error}")
+
+
 def study(only_missing: bool, jobs: int, device: str) -> None:
     wanted = [(name, seed) for seed in SEEDS for name in PAIRS]
     wanted = [run for run in wanted if not (only_missing and record_path(*run).exists())]
@@ -119,5 +129,8 @@ def study(only_missing: bool, jobs: int, device: str) -> None:
     if any(PAIRS[name].encoder for name, _ in wanted):
         frozen_encoder(ENCODER)  # likewise
     with ProcessPoolExecutor(jobs, get_context("spawn")) as pool:
-        for line in pool.map(partial(measure, device=device), *zip(*wanted, strict=True)) if wanted else []:
-            print(line, flush=True)
+        fits = [pool.submit(attempt, name, seed, device) for name, seed in wanted]
+        try:
+            gather("Fits", len(fits), (done.result() for done in as_completed(fits)))
+        finally:
+            pool.shutdown(cancel_futures=True)  # or Ctrl-C would wait for every queued fit

@@ -11,6 +11,7 @@ from dida_core.recipes import settings_for
 from dida_core.report import claims, gpu, paper, repeats, results, safety, speed, tables, verdict
 from dida_core.report.tables import to_markdown
 from dida_core.runs.files import write_text
+from dida_core.runs.fingerprint import fitting_fingerprint
 
 GENERATED = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
@@ -84,9 +85,11 @@ def controls() -> str:
 
 
 def pairs() -> str:
-    minutes = safety.runs().seconds.max() / 60
-    longest = f"The longest of these fits trained for {minutes:.1f} minutes of one core."
-    return f"{to_markdown(safety.by_pair())}\n\n{longest}"
+    runs = safety.runs()
+    caption = f"The longest of these fits trained for {runs.seconds.max() / 60:.1f} minutes of one core."
+    if stale := (runs.code != fitting_fingerprint()).sum():
+        caption += f" The code of `fit` has changed since {stale} of these {len(runs)} runs."
+    return f"{to_markdown(safety.by_pair())}\n\n{caption}"
 
 
 def trust() -> str:

@@ -75,7 +75,7 @@ def runs() -> pd.DataFrame:
         signals, accuracy = Signals(**record["signals"]), record["accuracy"]
         verdict = verdict_on(signals)
         rows.append(
-            {name: record[name] for name in ("pair", "seed", "seconds")}
+            {name: record[name] for name in ("pair", "seed", "seconds", "code")}
             | accuracy
             | {"default": accuracy[verdict.use], "verdict": verdict.level}
             | {check.name: check.value for check in checks(signals)}

@@ -31,7 +31,7 @@ class Job:
 
 
 class Result(NamedTuple):
-    job: Job
+    name: str
     seconds: float
     failure: str | None
 
@@ -56,9 +56,9 @@ def gather(title: str, count: int, results: Iterable[Result]) -> None:
     failures = []
     layout = "{desc}: {n} of {total} done|{bar:12}| {remaining} left"
     with tqdm(desc=title, total=count, bar_format=layout, leave=False, smoothing=0, disable=None) as bar:
-        for done, (job, seconds, failure) in enumerate(results, start=1):
+        for done, (name, seconds, failure) in enumerate(results, start=1):
             bar.update()
-            bar.write(f"{title} {done}/{count}  {job.output.stem}  {'FAILED' if failure else f'{seconds:.1f} s'}")
+            bar.write(f"{title} {done}/{count}  {name}  {'FAILED' if failure else f'{seconds:.1f} s'}")
             sys.stdout.flush()
             if failure:
                 failures.append(failure)
@@ -72,7 +72,7 @@ def _attempt(job: Job) -> Result:
         execute(job)
     except DidaError as error:
         failure = str(error)
-    return Result(job, time.perf_counter() - start, failure)
+    return Result(job.output.stem, time.perf_counter() - start, failure)
 
 
 def execute(job: Job) -> None:

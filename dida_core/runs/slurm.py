@@ -60,11 +60,9 @@ def _as_they_end(waiting: list[tuple[Job, submitit.Job]]) -> Iterator[Result]:
         (watcher := waiting[0][1].watcher).update()
         for job, sent in [pair for pair in waiting if watcher.is_done(pair[1].job_id, mode="cache")]:
             waiting.remove((job, sent))
-            state = watcher.get_state(sent.job_id, mode="cache")
+            name, state = job.output.stem, watcher.get_state(sent.job_id, mode="cache")
             if state == "COMPLETED" and not sent.exception():
-                yield Result(job, sent.result(), None)
+                yield Result(name, sent.result(), None)
             else:
                 causes = re.findall(r"DidaError(: .*)", sent.stderr() or "") if state == "FAILED" else []
-                yield Result(
-                    job, 0, f"{job.output.stem} ended as {state}{''.join(causes[-1:])}. Log: {sent.paths.stderr}"
-                )
+                yield Result(name, 0, f"{name} ended as {state}{''.join(causes[-1:])}. Log: {sent.paths.stderr}")
