@@ -2,9 +2,10 @@
 
 import csv
 import json
+import os
 import re
 import shutil
-from concurrent.futures import ThreadPoolExecutor
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -319,17 +320,28 @@ def test_the_study_names_what_it_lacks_before_it_starts_a_job(monkeypatch, pair,
         study.study(False, 1, "cpu")
 
 
-@pytest.mark.parametrize("error", [DidaError("a bad image"), MemoryError("too large")])
-def test_a_failed_fit_is_named_and_the_study_goes_on(monkeypatch, capsys, error):
-    def measure(name, seed, device):
-        if seed == 0:
-            raise error
-        return f"measured {seed}"
+def fail_in_every_way(name, seed, device):
+    if name == "refused":
+        raise DidaError("a bad image")
+    if name == "crashed":
+        raise MemoryError("too large")
+    if name == "killed":
+        os.kill(os.getpid(), signal.SIGKILL)
+    Path(name).touch()
 
+
+def test_however_a_fit_fails_it_is_named_and_the_study_goes_on(monkeypatch, capsys):
     shutil.copytree("source", "data/office-caltech/dslr")
-    monkeypatch.setattr(study, "PAIRS", {"pair": study.Pair("dslr", "dslr")})
-    monkeypatch.setattr(study, "ProcessPoolExecutor", lambda jobs, _: ThreadPoolExecutor(jobs))
-    monkeypatch.setattr(study, "measure", measure)
-    with pytest.raises(DidaError, match=f"pair_seed0 failed .*{error}"):
-        study.study(False, 1, "cpu")
-    assert sorted(re.findall(r"FAILED|measured \d", capsys.readouterr().out)) == ["FAILED", "measured 1", "measured 2"]
+    pairs = dict.fromkeys(["killed", "refused", "crashed", "sound"], study.Pair("dslr", "dslr"))
+    monkeypatch.setattr(study, "PAIRS", pairs)
+    monkeypatch.setattr(study, "SEEDS", [0])
+    monkeypatch.setattr(study, "measure", fail_in_every_way)
+    with pytest.raises(DidaError) as raised:
+        study.study(False, 2, "cpu")
+    causes = str(raised.value)
+    assert Path("sound").exists()
+    assert sorted(re.findall(r"(\w+)_seed0  FAILED", capsys.readouterr().out)) == ["crashed", "killed", "refused"]
+    assert "a bad image" in causes
+    assert "killed_seed0 was killed" in causes
+    log = re.search(r"crashed_seed0 failed with MemoryError: too large. See (.*)", causes)[1]
+    assert "in fail_in_every_way" in Path(log).read_text()

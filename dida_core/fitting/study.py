@@ -1,11 +1,11 @@
 """`make safety`: `fit` with its defaults, on pairs of domains whose target labels we have and it doesn't."""
 
 import json
-import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
+from multiprocessing.pool import ThreadPool
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from dida_core.recipes import settings_for
 from dida_core.report.safety import ENCODER, FORMAT, PAIRS, SEEDS, Pair, record_path
 from dida_core.runs import machine
 from dida_core.runs.cache import digest
-from dida_core.runs.execute import Result, gather
+from dida_core.runs.execute import Result, attempt, gather
 from dida_core.runs.files import write_text
 from dida_core.runs.fingerprint import fitting_fingerprint
 from dida_core.settings import required
@@ -82,7 +82,7 @@ def data_of(pair: Pair, seed: int) -> tuple[Images, Images, Images]:
     return source, target, test
 
 
-def measure(name: str, seed: int, device: str) -> str:
+def measure(name: str, seed: int, device: str) -> None:
     torch.set_num_threads(1)
     pair = PAIRS[name]
     source, (target, _), test = data_of(pair, seed)
@@ -109,15 +109,15 @@ def measure(name: str, seed: int, device: str) -> str:
         "versions": machine.versions(),
     }
     write_text(record_path(name, seed), json.dumps(record) + "\n")
-    return f"{name}, seed {seed}: {record['accuracy']}, {required(model.verdict).level}"
 
 
-def attempt(name: str, seed: int, device: str) -> Result:
-    start, run = time.perf_counter(), record_path(name, seed).stem
-    try:
-        return Result(measure(name, seed, device), time.perf_counter() - start, None)
-    except Exception as error:  # the other fits take hours, and go on
-        return Result(run, 0, f"{run} failed with {type(error).__name__}: {error}")
+def measure_apart(name: str, seed: int, device: str) -> None:
+    """In a process of its own: in a shared pool, one that is killed takes all the others with it."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as process:
+        try:
+            process.submit(measure, name, seed, device).result()
+        except BrokenExecutor:
+            raise DidaError(f"{record_path(name, seed).stem} was killed, perhaps for lack of memory") from None
 
 
 def study(only_missing: bool, jobs: int, device: str) -> None:
@@ -128,9 +128,9 @@ def study(only_missing: bool, jobs: int, device: str) -> None:
         domain(name, 0, False)  # fails now, or downloads before jobs can race for it
     if any(PAIRS[name].encoder for name, _ in wanted):
         frozen_encoder(ENCODER)  # likewise
-    with ProcessPoolExecutor(jobs, get_context("spawn")) as pool:
-        fits = [pool.submit(attempt, name, seed, device) for name, seed in wanted]
-        try:
-            gather("Fits", len(fits), (done.result() for done in as_completed(fits)))
-        finally:
-            pool.shutdown(cancel_futures=True)  # or Ctrl-C would wait for every queued fit
+
+    def run(which: tuple[str, int]) -> Result:
+        return attempt(record_path(*which).stem, lambda: measure_apart(*which, device))
+
+    with ThreadPool(jobs) as pool:
+        gather("Fits", len(wanted), pool.imap_unordered(run, wanted))

@@ -6,7 +6,8 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Iterable, Sequence
+import traceback
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import cycle
 from multiprocessing.pool import ThreadPool
@@ -43,12 +44,12 @@ def execute_all(title: str, jobs: Sequence[Job], at_once: int = 1, devices: Sequ
     def deal() -> None:
         worker.parameters = {"device": next(undealt)} if devices else {}
 
-    def attempt(job: Job) -> Result:
-        return _attempt(replace(job, parameters=job.parameters | worker.parameters))
+    def run(job: Job) -> Result:
+        return attempt(job.output.stem, lambda: execute(replace(job, parameters=job.parameters | worker.parameters)))
 
     # Threads, not processes: the kernels do the work, and one process hands out their ports without a race.
     with ThreadPool(at_once, deal) as pool:
-        gather(title, len(jobs), pool.imap_unordered(attempt, jobs))
+        gather(title, len(jobs), pool.imap_unordered(run, jobs))
 
 
 def gather(title: str, count: int, results: Iterable[Result]) -> None:
@@ -66,13 +67,17 @@ def gather(title: str, count: int, results: Iterable[Result]) -> None:
         raise DidaError("\n".join(dict.fromkeys(failures)))
 
 
-def _attempt(job: Job) -> Result:
+def attempt(name: str, work: Callable[[], object]) -> Result:
     start, failure = time.perf_counter(), None
     try:
-        execute(job)
+        work()
     except DidaError as error:
         failure = str(error)
-    return Result(job.output.stem, time.perf_counter() - start, failure)
+    except Exception as error:  # the other jobs may take hours, and go on
+        log = runs_folder() / "failures" / f"{name}.log"
+        write_text(log, traceback.format_exc())
+        failure = f"{name} failed with {type(error).__name__}: {error}. See {log}"
+    return Result(name, time.perf_counter() - start, failure)
 
 
 def execute(job: Job) -> None:
