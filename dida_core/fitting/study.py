@@ -2,10 +2,9 @@
 
 import json
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from functools import partial
 from multiprocessing import get_context
-from multiprocessing.pool import ThreadPool
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ from dida_core.recipes import settings_for
 from dida_core.report.safety import ENCODER, FORMAT, PAIRS, SEEDS, Pair, record_path
 from dida_core.runs import machine
 from dida_core.runs.cache import digest
-from dida_core.runs.execute import Result, attempt, gather
+from dida_core.runs.execute import attempt, gather
 from dida_core.runs.files import write_text
 from dida_core.runs.fingerprint import fitting_fingerprint
 from dida_core.settings import required
@@ -128,9 +127,9 @@ def study(only_missing: bool, jobs: int, device: str) -> None:
         domain(name, 0, False)  # fails now, or downloads before jobs can race for it
     if any(PAIRS[name].encoder for name, _ in wanted):
         frozen_encoder(ENCODER)  # likewise
-
-    def run(which: tuple[str, int]) -> Result:
-        return attempt(record_path(*which).stem, lambda: measure_apart(*which, device))
-
-    with ThreadPool(jobs) as pool:
-        gather("Fits", len(wanted), pool.imap_unordered(run, wanted))
+    with ThreadPoolExecutor(jobs) as pool:
+        fits = [pool.submit(attempt, record_path(*run).stem, partial(measure_apart, *run, device)) for run in wanted]
+        try:
+            gather("Fits", len(fits), (done.result() for done in as_completed(fits)))
+        finally:
+            pool.shutdown(cancel_futures=True)  # or Ctrl-C would wait for every queued fit
