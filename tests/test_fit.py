@@ -338,10 +338,11 @@ def test_however_a_fit_fails_it_is_named_and_the_study_goes_on(monkeypatch, caps
     monkeypatch.setattr(study, "measure", fail_in_every_way)
     with pytest.raises(DidaError) as raised:
         study.study(False, 2, "cpu")
-    causes = str(raised.value)
+    causes, progress = str(raised.value), capsys.readouterr().out
     assert Path("sound").exists()
-    assert sorted(re.findall(r"(\w+)_seed0  FAILED", capsys.readouterr().out)) == ["crashed", "killed", "refused"]
-    assert "a bad image" in causes
+    assert re.search(r"sound_seed0  [\d.]+ s", progress)
+    assert sorted(re.findall(r"(\w+)_seed0  FAILED", progress)) == ["crashed", "killed", "refused"]
+    assert "refused_seed0 failed with DidaError: a bad image" in causes
     assert "killed_seed0 was killed" in causes
     log = re.search(r"crashed_seed0 failed with MemoryError: too large. See (.*)", causes)[1]
     assert "in fail_in_every_way" in Path(log).read_text()

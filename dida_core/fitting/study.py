@@ -112,11 +112,14 @@ def measure(name: str, seed: int, device: str) -> None:
 
 def measure_apart(name: str, seed: int, device: str) -> None:
     """In a process of its own: in a shared pool, one that is killed takes all the others with it."""
+    run = record_path(name, seed).stem
     with ProcessPoolExecutor(1, get_context("spawn")) as process:
         try:
             process.submit(measure, name, seed, device).result()
+        except DidaError as error:
+            raise DidaError(f"{run} failed with DidaError: {error}") from None
         except BrokenExecutor:
-            raise DidaError(f"{record_path(name, seed).stem} was killed, perhaps for lack of memory") from None
+            raise DidaError(f"{run} was killed, perhaps for lack of memory") from None
 
 
 def study(only_missing: bool, jobs: int, device: str) -> None:
