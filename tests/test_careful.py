@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 import torch
 from conftest import noise_task, same, weights
+from scipy.stats import binomtest
 from sklearn.metrics import cohen_kappa_score
 from torch import nn
 
 from dida_core.fitting.assembly import CarefulModel
 from dida_core.fitting.careful import CarefulTeacher, Reweighted, iterate_carefully
-from dida_core.fitting.evaluation import Evaluation
+from dida_core.fitting.evaluation import Evaluation, wilson_interval
 from dida_core.fitting.features import Neighbours
 from dida_core.fitting.signals import separability, skill
 from dida_core.fitting.verdict import Round, Signals, verdict_on
@@ -130,6 +131,11 @@ def test_an_evaluation_by_hand():
     assert found.scores.loc["adapted"].tolist() == pytest.approx([80, 49.0, 94.3], abs=0.05)  # Wilson's, for 8 of 10
     assert found.confusion.to_numpy().tolist() == [[5, 0], [2, 3]]
     assert "source-only  50.0%" in repr(found)
+
+
+@pytest.mark.parametrize(("right", "count"), [(0, 1), (1, 1), (0, 40), (13, 40), (40, 40), (9_381, 10_000)])
+def test_the_interval_agrees_with_scipy(right, count):
+    assert wilson_interval(right, count) == pytest.approx(binomtest(right, count).proportion_ci(0.95, "wilson"))
 
 
 def test_with_many_classes_only_the_mistakes_are_printed():

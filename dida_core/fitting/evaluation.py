@@ -1,14 +1,21 @@
 """Accuracy on a few labelled target images."""
 
 from collections.abc import Sequence
+from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
-from scipy.stats import binomtest
 
 from dida_core.fitting.images import Label
 
 WIDEST = 20  # classes, of a confusion matrix that is printed whole
+
+
+def wilson_interval(right: int, count: int) -> np.ndarray:
+    """At 95%. scipy.stats has it too, but takes longer to import than an evaluation takes."""
+    z = NormalDist().inv_cdf(0.975)
+    reach = z * np.sqrt(right * (count - right) / count + z**2 / 4)
+    return ((right + z**2 / 2 + np.array([-reach, reach])) / (count + z**2)).clip(0, 1)
 
 
 class Evaluation:
@@ -19,9 +26,7 @@ class Evaluation:
         rows = {}
         for name, guessed in guesses.items():
             right = int(np.equal(guessed, truth).sum())
-            rows[name] = 100 * np.array(
-                [right / self.count, *binomtest(right, self.count).proportion_ci(0.95, "wilson")]
-            )
+            rows[name] = 100 * np.array([right / self.count, *wilson_interval(right, self.count)])
         self.scores = pd.DataFrame.from_dict(rows, "index", columns=["accuracy", "low", "high"])
         counts = np.zeros((len(classes), len(classes)), int)
         np.add.at(counts, (truth, guesses[default]), 1)
