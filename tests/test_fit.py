@@ -22,6 +22,7 @@ from dida_core.data import load_task
 from dida_core.errors import DidaError
 from dida_core.fitting import domains, study
 from dida_core.fitting.images import Picture
+from dida_core.fitting.signals import Observer
 from dida_core.method import Stage
 from dida_core.runs.publish import save_record
 from dida_core.runs.run import Run
@@ -201,6 +202,35 @@ def test_a_users_domain_loss_changes_the_model_and_is_never_answered_from_the_ca
     first, second = (fit(domain_loss=loss, cache="cache").parts() for loss in losses)
     assert same(weights(first.source_only), weights(second.source_only))
     assert not same(weights(first.adapted), weights(second.adapted))
+
+
+@pytest.mark.parametrize("lost", range(4))
+def test_a_cached_fit_finds_the_same_whichever_measurement_is_lost(model, lost, monkeypatch):
+    fit(cache="cache")
+    kept, taken = sorted(Path("cache").glob("*.json"), key=os.path.getmtime), []
+    assert len(kept) == 3  # two rounds, and the signals
+    for path in kept[lost : lost + 1]:
+        path.unlink()
+    for name in ("observe", "signals"):
+        measure = getattr(Observer, name)
+        monkeypatch.setattr(Observer, name, lambda *given, measure=measure: taken.append(1) or measure(*given))
+    assert fit(cache="cache").findings == model.findings
+    assert len(taken) == (lost < 3)
+
+
+def test_a_cache_answers_no_fit_with_the_signals_of_another_target():
+    first = fit(cache="cache")
+    for path in Path("target").glob("*/0*.png"):
+        path.unlink()
+    assert first.findings != fit(cache="cache").findings == fit().findings
+
+
+def test_a_report_needs_no_images_once_the_fit_has_ended():
+    model = fit()
+    for folder in ("source", "target"):
+        shutil.rmtree(folder)
+    model.save("new")
+    assert Path("new/report.html").read_text("utf-8").count("data:image/png") > 30
 
 
 @pytest.mark.parametrize(("options", "expected"), [({}, 1), ({"threads": 2}, 2)])

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from conftest import PLUS, PROJECT, noise_task, same, tiny, weights
 
 from dida_core import method
@@ -16,7 +17,7 @@ from dida_core.data import load_task
 from dida_core.errors import DidaError
 from dida_core.recipes import settings_for
 from dida_core.runs import fingerprint
-from dida_core.runs.cache import stage_key
+from dida_core.runs.cache import load_or_measure, stage_key
 from dida_core.runs.grid import grid, record_path, status
 from dida_core.runs.records import read_record
 from dida_core.runs.run import Run, new_model, stages_of
@@ -87,6 +88,34 @@ def test_a_damaged_stage_is_trained_again():
     for path in Path("runs/stages").glob("*.safetensors"):
         path.write_bytes(path.read_bytes()[:-10])
     assert same(weights(train().model), weights(whole.model))
+
+
+def test_a_second_run_scores_nothing_unless_the_scores_are_damaged_or_their_code_has_changed(monkeypatch):
+    first, predict, calls = train().record(), method.Recognizer.predict, []
+    monkeypatch.setattr(method.Recognizer, "predict", lambda *given: calls.append(1) or predict(*given))
+    scores = list(Path("runs/stages").glob("*.json"))
+    assert (train().record(), len(calls)) == (first, 0)
+    scores[0].write_text("")
+    assert (train().record(), len(calls)) == (first, 1)
+    monkeypatch.setattr(fingerprint, "MEASURING", (*fingerprint.MEASURING, "edited = True"))
+    assert (train().record(), len(calls)) == (first, 1 + len(scores))
+
+
+def test_a_kept_score_is_not_given_for_other_labels():
+    task = load_task(tiny())
+    first = train(task=task)
+    task.scoring.labels.copy_(first.model.recognizer.predict(task.scoring.images))
+    second = train(task=task)
+    assert (second.trained, second.outcomes[-1].accuracy) == (0, 100)
+    assert first.outcomes[-1].accuracy < 100
+
+
+def test_a_kept_measurement_is_not_given_for_other_weights():
+    network = torch.nn.Linear(1, 1)
+    for bias in (1.0, 2.0, 1.0):
+        torch.nn.init.constant_(network.bias, bias)
+        assert load_or_measure(Path("kept"), "one key", network, float, network.bias.item) == bias
+    assert len(list(Path("kept").iterdir())) == 2
 
 
 @pytest.mark.parametrize("broken", range(STAGES))

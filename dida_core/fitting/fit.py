@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Mapping
 from contextlib import closing
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,20 +16,20 @@ from tqdm import tqdm
 
 from dida_core.engine import in_chunks, seeded
 from dida_core.errors import DidaError
-from dida_core.fitting.assembly import CarefulModel
+from dida_core.fitting.assembly import CarefulModel, saved_parts
 from dida_core.fitting.careful import DomainDistance, iterate_carefully
 from dida_core.fitting.domains import Domain, read_domains
 from dida_core.fitting.features import FrozenEncoder, frozen_encoder
 from dida_core.fitting.fitted import Fitted, batches
-from dida_core.fitting.report import render_report
-from dida_core.fitting.signals import MEASURED, Observer
+from dida_core.fitting.report import prepare_report
+from dida_core.fitting.signals import MEASURED, Observation, Observer
 from dida_core.fitting.storage import OWN_MODULE, UNFINISHED, Manifest, check_free, write_model
-from dida_core.fitting.verdict import Findings, verdict_on
+from dida_core.fitting.verdict import Findings, Signals, verdict_on
 from dida_core.method import Labelled, Stage
 from dida_core.recipes import own_settings
 from dida_core.runs import machine
-from dida_core.runs.cache import digest, stage_key
-from dida_core.runs.fingerprint import fitting_fingerprint
+from dida_core.runs.cache import digest, load_or_measure, stage_key
+from dida_core.runs.fingerprint import fitting_fingerprint, measuring_fingerprint
 from dida_core.runs.records import Outcome
 from dida_core.runs.trainer import Trainer
 from dida_core.settings import Settings
@@ -87,8 +88,7 @@ def fit(
     # Nothing tells when a user's code has changed, so what it trains is not cached.
     all_ours = network is None and domain_loss is None
     with machine.threads(threads):
-        outcomes = _train(observer, settings, deepcopy(domain_loss), stages if all_ours else None)
-        signals = observer.signals(settings)
+        outcomes, signals = _train(observer, settings, deepcopy(domain_loss), stages if all_ours else None)
 
     manifest = Manifest(
         classes=classes,
@@ -98,7 +98,7 @@ def fit(
         settings=settings,
         seconds=round(sum(outcome.seconds for outcome in outcomes), 1),
     )
-    fitted = Fitted(manifest, model, frozen, render_report(manifest, model, domains, images, outcomes))
+    fitted = Fitted(manifest, model, frozen, prepare_report(manifest, model, domains, images, outcomes))
     if folder:
         check_free(folder)
         write_model(folder, manifest, fitted.parts(), fitted.report)
@@ -149,17 +149,21 @@ def _hold_out(source: Labelled, seed: int) -> tuple[Labelled, Labelled]:
 
 def _train(
     observer: Observer, settings: Settings, domain_loss: DomainDistance | None, cache: Path | None
-) -> list[Outcome]:
+) -> tuple[list[Outcome], Signals]:
     source, target = observer.source, observer.target
     plan = [*iterate_carefully(observer.model, source, target, settings, domain_loss), observer.judging(settings)]
     key = f"{fitting_fingerprint()} {digest(*source)} {machine.describe(target.device)} {torch.__version__}"
+    measuring = f"{measuring_fingerprint()} {digest(*observer.held_out)}"
     outcomes = []
     with closing(Trainer("fit", plan, target.device)) as trainer:
         for stage in plan:
-            key = stage_key(key, stage, settings)
+            key = stage_key(key + measuring if stage.name == "judge" else key, stage, settings)
             outcomes.append(trainer.advance(stage, cache and cache / f"{key}.safetensors"))
             if stage is plan[0]:  # source-only depends on neither of these
                 key += f"{digest(target)} {settings.self_training}"
             if stage.name == "adapt":
-                observer.round_ended()
-    return outcomes
+                so_far, adapted = f"{key} {measuring} {observer.seen}", observer.model.adapted.eval()
+                observer.seen.append(load_or_measure(cache, so_far, adapted, Observation, observer.observe))
+    networks = nn.ModuleList([saved_parts(observer.model), observer.judge.adapted])
+    signals = partial(observer.signals, settings)
+    return outcomes, load_or_measure(cache, f"{key} {observer.seen}", networks, Signals, signals)

@@ -1,7 +1,8 @@
 """The model that `fit` returns and `load` opens."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from itertools import cycle, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -43,13 +44,22 @@ class Fitted:
     """Its methods take images as `fit` does: a folder, a list, an array, a tensor or a dataset."""
 
     def __init__(
-        self, manifest: Manifest, model: CarefulModel, encoder: FrozenEncoder | None, report: str | None
+        self,
+        manifest: Manifest,
+        model: CarefulModel,
+        encoder: FrozenEncoder | None,
+        report: Callable[[], str] | str | None,
     ) -> None:
-        self.manifest, self.model, self.encoder, self.report = manifest, model.eval(), encoder, report
+        self.manifest, self.model, self.encoder, self._report = manifest, model.eval(), encoder, report
         self.classes, self.findings = manifest.classes, manifest.findings
         self.verdict: Verdict | None = self.findings.verdict if self.findings else None
         self.default = self.verdict.use if self.verdict else "adapted"
         self.networks = {"adapted": model.adapted} | ({"source-only": model.source_only} if self.findings else {})
+
+    @cached_property
+    def report(self) -> str | None:
+        """The page that `save` writes. A new model's is drawn when it is first asked for."""
+        return self._report() if callable(self._report) else self._report
 
     def predict(self, images: Any, use: str | None = None) -> np.ndarray:
         """A label for each image. `use` is "adapted" or "source-only"; by default, the one that the verdict chose."""
@@ -80,7 +90,7 @@ class Fitted:
 
     def evaluate(self, data: Any) -> "Evaluation":
         """Score each classifier on labelled target images, given as `fit` takes its source."""
-        from dida_core.fitting.evaluation import Evaluation  # pandas and scipy are slow to import
+        from dida_core.fitting.evaluation import Evaluation  # pandas is slow to import
 
         rows, pairs = {str(label): row for row, label in enumerate(self.classes)}, list(labelled(data))
         for picture, label in pairs:

@@ -2,12 +2,13 @@
 
 import base64
 import io
+from collections.abc import Callable
+from functools import partial
 from importlib.resources import files
+from typing import Any
 
 import jinja2
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import MultipleLocator
 from PIL import Image
 from torch import Tensor
 
@@ -27,10 +28,10 @@ SHOWN_SIZE = 96
 BLUE, ORANGE, GREEN = "#0072B2", "#E69F00", "#009E73"
 
 
-def render_report(
+def prepare_report(
     manifest: Manifest, model: CarefulModel, domains: list[Domain], inputs: list[Tensor], outcomes: list[Outcome]
-) -> str:
-    """`inputs` are what the networks got of the source and of the target."""
+) -> Callable[[], str]:
+    """`inputs` are what the networks got of each domain. The images are read now; drawing the page can wait."""
     (source, target), findings, classes = domains, required(manifest.findings), manifest.classes
     size = SHOWN_SIZE if model.width else 32
 
@@ -51,8 +52,10 @@ def render_report(
     confidences, guesses = chances_of(network, inputs[1]).max(1)
     source_shares = 100 * np.bincount(source.labels) / len(source.labels)
     rounds = findings.signals.rounds
-    template = (files("dida_core.fitting") / "report.html").read_text("utf-8")
-    page = jinja2.Template(template, autoescape=True, undefined=jinja2.StrictUndefined).render(
+    return partial(
+        _page,
+        findings,
+        outcomes,
         manifest=manifest,
         verdict=findings.verdict,
         checks=checks(findings.signals),
@@ -62,7 +65,6 @@ def render_report(
             (classes[source.labels[row]], shown(source, row), shown(target, number), result)
             for number, (row, result) in enumerate(zip(contents, results, strict=True))
         ],
-        curves=curves(findings, outcomes),
         shares=list(zip(classes, source_shares, rounds[0].shares, rounds[-1].shares, strict=True)),
         largest_share=max(*source_shares, *rounds[0].shares, *rounds[-1].shares),
         doubtful=[
@@ -70,6 +72,12 @@ def render_report(
             for row in confidences.argsort()[:DOUBTFUL].tolist()
         ],
     )
+
+
+def _page(findings: Findings, outcomes: list[Outcome], **fields: Any) -> str:
+    text = (files("dida_core.fitting") / "report.html").read_text("utf-8")
+    template = jinja2.Template(text, autoescape=True, undefined=jinja2.StrictUndefined)
+    page = template.render(curves=curves(findings, outcomes), **fields)
     return page.encode(errors="replace").decode()  # a file's name need not be valid Unicode
 
 
@@ -83,6 +91,9 @@ def _address(png: io.BytesIO) -> str:
 
 
 def curves(findings: Findings, outcomes: list[Outcome]) -> str:
+    from matplotlib.figure import Figure  # slow to import
+    from matplotlib.ticker import MultipleLocator
+
     figure = Figure(figsize=(10, 3.2), layout="constrained")
     by_round, adapting, drawing = figure.subplots(1, 3)
     named = {"source_accuracy": "source accuracy", "confidence": "target confidence", "separability": "separability"}

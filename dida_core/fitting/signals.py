@@ -1,6 +1,7 @@
 """What can be measured about an adapted model without a single target label. `verdict.checks` describes each."""
 
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -18,18 +19,22 @@ MEASURED = 2000  # images of a domain
 JUDGE_STEPS = 250
 
 
+class Observation(NamedTuple):
+    round: Round
+    guesses: list[int]  # for the next round to be compared with
+
+
 class Observer:
-    """Follows a fit. Tell it when a round has ended, run its `judging` stage last, and ask for the `signals`."""
+    """Follows a fit. Add to `seen` as each round ends, run its `judging` stage last, and ask for the `signals`."""
 
     def __init__(
         self, model: CarefulModel, judge: CarefulModel, source: Labelled, held_out: Labelled, target: Tensor
     ) -> None:
         self.model, self.judge, self.source, self.held_out, self.target = model, judge, source, held_out, target
         self.sample = target[:MEASURED]
-        self.rounds: list[Round] = []
-        self.guesses: Tensor | None = None
+        self.seen: list[Observation] = []
 
-    def round_ended(self) -> None:
+    def observe(self) -> Observation:
         network, (images, labels) = self.model.adapted, self.source
         chances = chances_of(network, self.sample)
         confidences, guesses = chances.max(1)
@@ -41,12 +46,11 @@ class Observer:
         measured = Round(
             source_accuracy=percent(chances_of(network, self.held_out.images).argmax(1) == self.held_out.labels),
             confidence=round(100 * float(confidences.mean()), 2),
-            agreement=100 if self.guesses is None else percent(guesses == self.guesses),
+            agreement=percent(guesses == guesses.new_tensor(self.seen[-1].guesses)) if self.seen else 100,
             separability=separability(network[0], images[alike], self.sample[: len(alike)]),
             shares=[round(100 * share, 2) for share in shares.tolist()],
         )
-        self.rounds.append(measured)
-        self.guesses = guesses
+        return Observation(measured, guesses.tolist())
 
     def judging(self, settings: Settings) -> Stage:
         """Reverse validation (Zhong et al., 2010): a new network learns from the target, as the model labels it."""
@@ -63,18 +67,17 @@ class Observer:
 
     def signals(self, settings: Settings) -> Signals:
         images, labels = (part[:MEASURED] for part in self.source)
+        rounds = [each.round for each in self.seen]
 
         def judged(shown: Tensor) -> float:
-            return skill(chances_of(self.judge.adapted, shown).argmax(1), labels, self.rounds[-1].shares)
+            return skill(chances_of(self.judge.adapted, shown).argmax(1), labels, rounds[-1].shares)
 
         kept_labels = None
         if settings.trains_decoder:
             with seeded("swaps"):
                 kept_labels = judged(swap(self.model, images, self.target[draw(len(labels), self.target)]))
         familiar = familiarity(self.source.images, self.held_out.images, self.sample) if self.model.width else None
-        return Signals(
-            rounds=self.rounds, kept_labels=kept_labels, reverse_accuracy=judged(images), familiarity=familiar
-        )
+        return Signals(rounds=rounds, kept_labels=kept_labels, reverse_accuracy=judged(images), familiarity=familiar)
 
 
 def separability(encoder: nn.Module, source: Tensor, target: Tensor) -> float:

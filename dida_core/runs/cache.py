@@ -1,21 +1,26 @@
-"""Finished stages on disk, each under a key of all that it depends on."""
+"""Finished stages and their measurements on disk, each under a key of all that it depends on."""
 
 import hashlib
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from filelock import FileLock
+from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
-from torch import Tensor
+from torch import Tensor, nn
 
 from dida_core.method import Stage
-from dida_core.runs.files import replacing
+from dida_core.runs.files import replacing, write_text
 from dida_core.runs.fingerprint import stage_fingerprint
 from dida_core.runs.records import FORMAT, Outcome
 from dida_core.runs.variants import variant
 from dida_core.settings import Settings
+
+Measurement = TypeVar("Measurement")
 
 # Beside its own schedule and, through its parent's key, all that earlier stages depend on.
 DEPENDS_ON: dict[str, set[str]] = {
@@ -62,3 +67,18 @@ def load_or_train(path: Path, stage: Stage, train: Callable[[], Outcome]) -> Out
         with replacing(path) as draft:
             save_file(state, draft, {"outcome": outcome.model_dump_json()})
         return outcome
+
+
+def load_or_measure(
+    folder: Path | None, key: str, of: nn.Module, kind: type[Measurement], measure: Callable[[], Measurement]
+) -> Measurement:
+    """`key` covers the data and the code. The weights count too: a GPU never trains a stage the same way twice."""
+    if folder is None:
+        return measure()
+    name = hashlib.sha256(f"{key} {digest(*of.state_dict().values())}".encode()).hexdigest()[:32]
+    path, adapter = folder / f"{name}.json", TypeAdapter(kind)
+    with suppress(FileNotFoundError, ValidationError):
+        return adapter.validate_json(path.read_bytes())
+    measured = measure()
+    write_text(path, adapter.dump_json(measured).decode())
+    return measured

@@ -22,6 +22,10 @@ SOURCES = tuple(
 )
 
 FITTING = tuple((PACKAGE / "fitting" / f"{name}.py").read_text("utf-8") for name in ("assembly", "careful", "features"))
+MEASURING = tuple(
+    (PACKAGE / f"{name}.py").read_text("utf-8")
+    for name in ("runs/run", "runs/probes", "fitting/signals", "fitting/verdict")
+)
 
 # The loop mentions every stage. These are the names that a stage of each kind never uses.
 UNUSED_BY = {
@@ -43,10 +47,19 @@ def run_fingerprint(settings: Settings) -> str:
     return _fingerprint(["load_task", *roots], unused | {"download", "published_at"}, settings)
 
 
-@cache
 def fitting_fingerprint() -> str:
     """Of all that `fit` adds to the training code."""
-    code = [ast.unparse(_Undocumented().visit(ast.parse(source))) for source in FITTING]
+    return _of_whole_files(FITTING)
+
+
+def measuring_fingerprint() -> str:
+    """Of the code that scores a stage, or takes a fit's signals."""
+    return _of_whole_files(MEASURING)
+
+
+@cache
+def _of_whole_files(sources: tuple[str, ...]) -> str:
+    code = [ast.unparse(_Undocumented().visit(ast.parse(source))) for source in sources]
     return hashlib.sha256("\n".join(code).encode()).hexdigest()[:16]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -14,9 +15,9 @@ from dida_core.engine import seeded
 from dida_core.method import Labelled, Model, Stage, swap
 from dida_core.places import runs_folder
 from dida_core.runs import machine
-from dida_core.runs.cache import digest, stage_key
+from dida_core.runs.cache import digest, load_or_measure, stage_key
 from dida_core.runs.files import replacing
-from dida_core.runs.fingerprint import run_fingerprint
+from dida_core.runs.fingerprint import measuring_fingerprint, run_fingerprint
 from dida_core.runs.probes import percent
 from dida_core.runs.records import Outcome, Record, run_name
 from dida_core.runs.trainer import Trainer
@@ -77,7 +78,7 @@ class Run:
                 outcome = trainer.advance(stage, runs_folder() / "stages" / f"{self.key}.safetensors")
                 self.trained = trainer.trained
                 if stage.name == "adapt":
-                    outcome.accuracy = accuracy(self.model, self.task.scoring)
+                    outcome.accuracy = self._score()
                 if stage.name == "disentangle":
                     self.swaps.append(swap(self.model, *self.pairs))
                 self.outcomes.append(outcome)
@@ -87,6 +88,11 @@ class Run:
         for _ in self.stages(until):
             pass
         return self
+
+    def _score(self) -> float:
+        key = f"{self.key} {digest(*self.task.scoring)} {measuring_fingerprint()}"
+        score = partial(accuracy, self.model, self.task.scoring)
+        return load_or_measure(runs_folder() / "stages", key, self.model.recognizer.eval(), float, score)
 
     def _draw_pairs(self) -> tuple[Tensor, Tensor]:
         """The pairs that figures show, drawn by the seed: a source image of each class, and as many target images."""
