@@ -1,5 +1,7 @@
 """The `dida` command. Each command imports what it needs, so that `--help` answers at once."""
 
+import atexit
+import gc
 import json
 import sys
 from pathlib import Path
@@ -182,6 +184,7 @@ def parse_change(text: str) -> tuple[str, Any]:
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or the exit spends half a second collecting torch's garbage
     try:
         app()
     except (DidaError, OSError) as error:

@@ -23,6 +23,9 @@ from dida_core.errors import DidaError
 from dida_core.places import runs_folder
 from dida_core.runs.files import write_text
 
+# Or the collector searches torch's objects for cycles again and again: as they are imported, and as the kernel ends.
+COLLECT_LESS = "import atexit, gc; gc.set_threshold(20_000); atexit.register(gc.freeze)"
+
 
 @dataclass(frozen=True)
 class Job:
@@ -94,7 +97,7 @@ def execute(job: Job) -> None:
                 progress_bar=False,
                 request_save_on_cell_execute=False,
                 stderr_file=line,
-                extra_arguments=["--IPKernelApp.log_level=CRITICAL"],
+                extra_arguments=["--IPKernelApp.log_level=CRITICAL", f"--IPKernelApp.exec_lines={COLLECT_LESS}"],
             )
     except papermill.PapermillExecutionError as error:
         if error.ename == DidaError.__name__:
