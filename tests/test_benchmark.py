@@ -9,7 +9,7 @@ from conftest import PROJECT
 
 from dida_core.benchmark import probes, suite
 from dida_core.errors import DidaError
-from dida_core.places import figures_folder
+from dida_core.places import figures_folder, runs_folder
 from dida_core.report import speed
 
 CONTEXT = {"format": 1, "commit": "abc", "machine": {"processor": "one"}}
@@ -68,14 +68,29 @@ def published(workspace):
     return json.loads(text)
 
 
-def test_timing_again_trains_no_peer_and_says_where_their_curves_are_from(published, monkeypatch):
+def time_again(published, monkeypatch, throughputs, races):
+    """Make the next sitting's throughputs and races so many times as fast as the published ones."""
     context = {name: published[name] for name in ("machine", "versions", "code", "settings")} | {"commit": "newer"}
-    faster = [race | {"seconds": [at / 2 for at in race["seconds"]]} for race in published["our_races"]]
+    rates = [row | {"images_a_second": row["images_a_second"] * throughputs} for row in published["throughput"]]
+    curves = [race | {"seconds": [at / races for at in race["seconds"]]} for race in published["our_races"]]
     answers = {"context": context, "float32_race": {"accuracy": [90]}}
     monkeypatch.setattr(suite, "probe", lambda name, **_: answers[name])
-    monkeypatch.setattr(
-        suite, "measure_times", lambda draft: draft.keep(throughput=published["throughput"], our_races=faster)
-    )
+    monkeypatch.setattr(suite, "measure_times", lambda draft: draft.keep(throughput=rates, our_races=curves))
+
+
+@pytest.mark.parametrize(("throughputs", "races"), [(0.6, 1), (1, 0.6)])
+def test_times_from_a_machine_whose_speed_changed_are_set_aside_and_not_resumed(
+    published, monkeypatch, throughputs, races
+):
+    time_again(published, monkeypatch, throughputs, races)
+    with pytest.raises(DidaError, match="speed changed"):
+        suite.benchmark(times_only=True)
+    assert speed.benchmark_record() == published
+    assert [path.name for path in runs_folder().glob("benchmark-*")] == ["benchmark-disturbed.json"]
+
+
+def test_timing_again_trains_no_peer_and_says_where_their_curves_are_from(published, monkeypatch):
+    time_again(published, monkeypatch, throughputs=2, races=2)
     for _ in range(2):  # the second time, from a record that itself reused them
         suite.benchmark(times_only=True)
     record = speed.benchmark_record()

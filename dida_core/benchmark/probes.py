@@ -16,6 +16,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from dida_core import engine
 from dida_core.benchmark.peers import PEERS, kit_for
+from dida_core.benchmark.suite import SCORE_EVERY
 from dida_core.data import Task, blend, load_task
 from dida_core.datasets import DataFolder
 from dida_core.method import Labelled, Model, adapt, iterate, synthesize
@@ -26,7 +27,6 @@ from dida_core.runs.fingerprint import run_fingerprint
 from dida_core.runs.run import Run, accuracy
 
 CPU = torch.device("cpu")
-SCORE_EVERY = 250  # steps, for every contender
 
 
 def seconds(work: Callable[[], Any]) -> float:

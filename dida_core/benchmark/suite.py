@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from dida_core.errors import DidaError
@@ -24,6 +25,8 @@ RATES = [3e-4, 1e-3, 3e-3, 1e-2, 3e-2]
 TUNING_SEED, TUNING_EPOCHS = 10, 2
 EPOCHS, SEEDS = 20, [0, 1]
 REPEATS, STEPS = 5, 100  # of the throughput measurement
+SCORE_EVERY = 250  # steps, for every contender
+STEADY = 0.7, 1.1  # a race's opening pace, as a share of our throughput; start-up keeps it a little under 1
 
 
 def python(*arguments: str, interpreter: Path | str = sys.executable, folder: Path | None = None) -> str:
@@ -131,6 +134,21 @@ def measure_times(draft: Draft) -> None:
     draft.keep(our_races=[{"seed": seed} | probe("our_race", task=TASK, seed=seed) for seed in SEEDS])
 
 
+def check_steady(draft: Draft) -> None:
+    """A peer's seconds come from its throughput, and ours from a clock an hour later: both need the same machine."""
+    record = draft.record
+    opening = record["settings"]["first_adaptation"]
+    images = min(SCORE_EVERY, opening["steps"]) * (opening["labelled_batch"] + opening["target_batch"])
+    before = median(row["images_a_second"] for row in record["throughput"] if row["who"] == "ours")
+    for later in (images / race["seconds"][0] for race in record["our_races"]):
+        if not STEADY[0] <= later / before <= STEADY[1]:
+            aside = draft.path.replace(draft.path.with_name("benchmark-disturbed.json"))
+            raise DidaError(
+                f"the machine's speed changed: we trained on {before:,.0f} images a second, and later on {later:,.0f}. "
+                f"These times can't be compared, and are set aside in {aside}. Run it again on an idle machine"
+            )
+
+
 def peer_curves(published: dict[str, Any], context: dict[str, Any]) -> dict[str, Any]:
     """A record's accuracies of the peers, and where they are from. They hold for the same networks and libraries."""
     needed = {"settings": ["recognizer", "first_adaptation"], "versions": PEERS}
@@ -169,6 +187,7 @@ def benchmark(times_only: bool) -> None:
         print(f"Resuming from {path}, which has all the times.", flush=True)
     else:
         measure_times(draft)
+    check_steady(draft)
     print("Nothing is timed from here on.", flush=True)
     draft.keep(**reused)
     measure_accuracies(draft)
