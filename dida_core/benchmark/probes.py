@@ -15,8 +15,8 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from dida_core import engine
+from dida_core.benchmark import SCORE_EVERY
 from dida_core.benchmark.peers import PEERS, kit_for
-from dida_core.benchmark.suite import SCORE_EVERY
 from dida_core.data import Task, blend, load_task
 from dida_core.datasets import DataFolder
 from dida_core.method import Labelled, Model, adapt, iterate, synthesize

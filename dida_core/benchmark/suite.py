@@ -14,6 +14,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from dida_core.benchmark import SCORE_EVERY
 from dida_core.errors import DidaError
 from dida_core.places import data_folder, figures_folder, home, runs_folder
 from dida_core.runs.files import write_text
@@ -25,7 +26,6 @@ RATES = [3e-4, 1e-3, 3e-3, 1e-2, 3e-2]
 TUNING_SEED, TUNING_EPOCHS = 10, 2
 EPOCHS, SEEDS = 20, [0, 1]
 REPEATS, STEPS = 5, 100  # of the throughput measurement
-SCORE_EVERY = 250  # steps, for every contender
 STEADY = 0.7, 1.1  # a race's opening pace, as a share of our throughput; start-up keeps it a little under 1
 
 
