@@ -1,6 +1,5 @@
 """`fit`: from a user's two domains to a model with a verdict."""
 
-import hashlib
 import os
 import shutil
 from collections.abc import Mapping
@@ -28,7 +27,7 @@ from dida_core.fitting.verdict import Findings, Signals, verdict_on
 from dida_core.method import Labelled, Stage
 from dida_core.recipes import own_settings
 from dida_core.runs import machine
-from dida_core.runs.cache import digest, load_or_measure, stage_key
+from dida_core.runs.cache import digest, file_stem, load_or_measure, stage_key
 from dida_core.runs.fingerprint import fitting_fingerprint, measuring_fingerprint
 from dida_core.runs.records import Outcome
 from dida_core.runs.trainer import Trainer
@@ -130,7 +129,7 @@ def _features(domain: Domain, encoder: FrozenEncoder, cache: Path | None, device
     # The encoder is known by what it does, which also covers a user's code.
     sample = in_chunks(encoder, next(batches(domain.pictures, encoder.size, 8, device))[1])
     key = f"{fitting_fingerprint()}{digest(torch.from_numpy(domain.small), sample)}"
-    path = cache and cache / f"{hashlib.sha256(key.encode()).hexdigest()[:32]}.safetensors"
+    path = cache and cache / f"{file_stem(key)}.safetensors"
     Trainer("fit", [], device).advance(Stage(0, 0, "encode", product, encode), path)
     return features
 

@@ -41,6 +41,10 @@ def digest(*tensors: Tensor) -> str:
     return hashed.hexdigest()
 
 
+def file_stem(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest()[:32]
+
+
 def stage_key(parent: str, stage: Stage, settings: Settings) -> str:
     sections = DEPENDS_ON[stage.name] | (variant(settings).adaptation_uses if stage.name == "adapt" else set())
     ingredients = [
@@ -49,7 +53,7 @@ def stage_key(parent: str, stage: Stage, settings: Settings) -> str:
         settings.model_dump(include=sections),
         stage_fingerprint(stage.name, settings),
     ]
-    return hashlib.sha256(json.dumps(ingredients, sort_keys=True).encode()).hexdigest()[:32]
+    return file_stem(json.dumps(ingredients, sort_keys=True))
 
 
 def load_or_train(path: Path, stage: Stage, train: Callable[[], Outcome]) -> Outcome:
@@ -75,7 +79,7 @@ def load_or_measure(
     """`key` covers the data and the code. The weights count too: a GPU never trains a stage the same way twice."""
     if folder is None:
         return measure()
-    name = hashlib.sha256(f"{key} {digest(*of.state_dict().values())}".encode()).hexdigest()[:32]
+    name = file_stem(f"{key} {digest(*of.state_dict().values())}")
     path, adapter = folder / f"{name}.json", TypeAdapter(kind)
     with suppress(FileNotFoundError, ValidationError):
         return adapter.validate_json(path.read_bytes())

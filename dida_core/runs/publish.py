@@ -1,9 +1,8 @@
 """Save a finished run's record. Some methods are measured first: by a judge, by probes, by their weights."""
 
-import hashlib
-import json
 from collections.abc import Callable
 from copy import deepcopy
+from functools import partial
 from itertools import permutations
 from pathlib import Path
 from typing import Any, cast
@@ -17,7 +16,7 @@ from dida_core.fitting.storage import Manifest, write_model
 from dida_core.places import figures_folder, runs_folder
 from dida_core.recipes import settings_for
 from dida_core.report.contrast import by_contrast
-from dida_core.runs.cache import digest
+from dida_core.runs.cache import digest, load_or_measure
 from dida_core.runs.files import write_text
 from dida_core.runs.fingerprint import run_fingerprint
 from dida_core.runs.grid import is_published, record_path
@@ -98,14 +97,13 @@ def judge_of(settings: Settings) -> Settings:
 def measured(run: Run) -> dict[str, Any]:
     """Cached as a stage is, under a key of all that it depends on."""
     depends_on = [run.key, digest(*run.task.scoring), run_fingerprint(run.settings), judge_of(run.settings).digest()]
-    path = runs_folder() / "measures" / f"{hashlib.sha256(repr(depends_on).encode()).hexdigest()[:32]}.json"
-    if not path.exists():
-        write_text(path, json.dumps(_measure(Run(run.settings, str(run.device), run.task))))
-    return json.loads(path.read_bytes())
+    folder, networks = runs_folder() / "measures", saved_parts(run.model)
+    return load_or_measure(folder, repr(depends_on), networks, dict, partial(_measure, run))
 
 
-def _measure(replay: Run) -> dict[str, Any]:
-    settings = replay.settings
+def _measure(run: Run) -> dict[str, Any]:
+    settings = run.settings
+    replay = Run(settings, str(run.device), run.task)
     judge = Run(judge_of(settings), str(replay.device)).finish().model.recognizer
     splits = load_labelled(settings)
     in_figure_6 = settings.task in MAIN_TASK.values() and not settings.ablation
